@@ -1,0 +1,3 @@
+pub mod client;
+pub mod lease;
+pub mod watch;
