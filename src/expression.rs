@@ -1,0 +1,96 @@
+//! CEL in rules: preconditions, and `${{ }}` in strings.
+//!
+//! ```text
+//! source ──▶ syntax ──▶ compiler ──▶ Program ──▶ the cel crate's interpreter ──▶ JSON
+//!                    (names, meters)          (functions, budget)
+//! ```
+
+mod budget;
+mod compiler;
+mod error;
+mod functions;
+mod json;
+mod label;
+mod names;
+mod pattern;
+mod program;
+mod syntax;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use self::error::Cause;
+pub use self::error::{Error, Mistake};
+pub use self::label::label_value;
+use self::program::Program;
+pub use self::template::Template;
+
+/// A name that an expression can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Object,
+    Container,
+    Env,
+    Runner,
+    ScaleSet,
+    Job,
+}
+
+impl Variable {
+    const ALL: [Self; 6] = [
+        Self::Object,
+        Self::Container,
+        Self::Env,
+        Self::Runner,
+        Self::ScaleSet,
+        Self::Job,
+    ];
+
+    /// How expressions spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Object => "object",
+            Self::Container => "container",
+            Self::Env => "env",
+            Self::Runner => "runner",
+            Self::ScaleSet => "scaleSet",
+            Self::Job => "job",
+        }
+    }
+}
+
+/// Supplies variables lazily: it is asked only for those that an expression names.
+pub trait Scope {
+    fn variable(&self, variable: Variable) -> Option<Cow<'_, Value>>;
+}
+
+/// A bare CEL expression: a precondition.
+#[derive(Debug)]
+pub struct Expression(Program);
+
+impl Expression {
+    pub fn compile(source: &str) -> Result<Self, Mistake> {
+        Program::compile(source).map(Self)
+    }
+
+    /// The variables that it names, each once.
+    pub fn variables(&self) -> &[Variable] {
+        self.0.variables()
+    }
+
+    pub fn source(&self) -> &str {
+        self.0.source()
+    }
+
+    pub fn holds(&self, scope: &dyn Scope) -> Result<bool, Error> {
+        budget::refill();
+        match self.0.evaluate(scope)? {
+            Value::Bool(holds) => Ok(holds),
+            other => Err(self.0.error(Cause::NotBoolean(json::describe(&other)))),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! One compiled expression, and a run of it.
+
+use std::sync::Arc;
+
+use cel::{Context, IdedExpr};
+use serde_json::Value;
+
+use super::compiler::Compiler;
+use super::error::{Cause, Error, Mistake};
+use super::json::{self, Selection};
+use super::pattern::Pattern;
+use super::{Scope, Variable, budget, functions, syntax};
+
+#[derive(Debug)]
+pub struct Program {
+    source: Box<str>,
+    tree: IdedExpr,
+    environment: functions::Environment,
+    variables: Box<[Variable]>,
+    /// What it reads of each of `variables`.
+    selections: Box<[Selection]>,
+    patterns: Box<[Pattern]>,
+}
+
+impl Program {
+    pub fn compile(source: &str) -> Result<Self, Mistake> {
+        let mut tree = syntax::parse(source)?;
+        let Compiler {
+            reads, patterns, ..
+        } = Compiler::run(&mut tree)?;
+        let (variables, selections): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
+        Ok(Self {
+            source: source.into(),
+            // A clone has none of the spare capacity that the parser leaves in each list.
+            tree: tree.clone(),
+            environment: functions::environment()?,
+            variables: variables.into(),
+            selections: selections.into(),
+            patterns: patterns.into(),
+        })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn variables(&self) -> &[Variable] {
+        &self.variables
+    }
+
+    pub fn error(&self, cause: Cause) -> Error {
+        Error::new(&self.source, cause)
+    }
+
+    /// Runs on what is left of this thread's budget.
+    pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
+        let inputs: Vec<_> = self.variables.iter().map(|v| scope.variable(*v)).collect();
+        let mut context = Context::with_env(Arc::clone(&self.environment.0));
+        for ((variable, selection), input) in
+            self.variables.iter().zip(&self.selections).zip(&inputs)
+        {
+            if let Some(input) = input {
+                let value = selection.convert(input);
+                budget::charge_for(value.as_ref()).map_err(|_| self.error(Cause::OverBudget))?;
+                context.add_variable_as_val(variable.name(), value);
+            }
+        }
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            context.add_variable_as_val(Pattern::variable(index), Box::new(pattern.clone()));
+        }
+
+        let result = match cel::Value::resolve_val(&self.tree, &context) {
+            // `||`, `&&`, all() and exists() can swallow an error, but must not swallow this one.
+            _ if budget::is_spent() => Err(Cause::OverBudget),
+            Ok(value) => budget::admit_result(&*value).and_then(|()| json::from_cel(&*value)),
+            Err(error) => Err(Cause::redacted(&error, &self.source)),
+        };
+        result.map_err(|cause| self.error(cause))
+    }
+}

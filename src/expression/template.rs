@@ -1,0 +1,111 @@
+//! Strings with `${{ }}` in them.
+
+use serde_json::Value;
+
+use super::error::{Cause, Error, Mistake, one_line};
+use super::program::Program;
+use super::{Scope, Variable, budget, json, syntax};
+
+const OPEN: &str = "${{";
+const CLOSE: &str = "}}";
+
+/// A string with one or more `${{ }}`.
+#[derive(Debug)]
+pub struct Template {
+    parts: Box<[Part]>,
+    variables: Box<[Variable]>,
+}
+
+#[derive(Debug)]
+enum Part {
+    Text(Box<str>),
+    Program(Box<Program>),
+}
+
+impl Template {
+    /// Whether `text` holds a `${{`.
+    pub fn is_in(text: &str) -> bool {
+        text.contains(OPEN)
+    }
+
+    pub fn compile(text: &str) -> Result<Self, Mistake> {
+        let mut parts = Vec::new();
+        let mut variables = Vec::new();
+        let mut rest = text;
+        while let Some((before, inside)) = rest.split_once(OPEN) {
+            let end = syntax::end_of_expression(inside).ok_or_else(|| unclosed(inside))?;
+            let program = Program::compile(inside[..end].trim())?;
+            for variable in program.variables() {
+                if !variables.contains(variable) {
+                    variables.push(*variable);
+                }
+            }
+            parts.extend([Part::Text(before.into()), Part::Program(Box::new(program))]);
+            rest = &inside[end + CLOSE.len()..];
+        }
+        parts.push(Part::Text(rest.into()));
+
+        // A YAML block scalar leaves whitespace around an expression that is meant to be alone.
+        let is_blank = |part: &Part| matches!(part, Part::Text(text) if text.trim().is_empty());
+        if matches!(&parts[..], [before, _, after] if is_blank(before) && is_blank(after)) {
+            parts.retain(|part| !is_blank(part));
+        }
+        Ok(Self {
+            parts: parts.into(),
+            variables: variables.into(),
+        })
+    }
+
+    /// The variables that it names, each once.
+    pub fn variables(&self) -> &[Variable] {
+        &self.variables
+    }
+
+    /// Whether it is one expression alone in its string, whose result keeps its type.
+    pub fn is_whole(&self) -> bool {
+        matches!(*self.parts, [Part::Program(_)])
+    }
+
+    /// All the expressions of the string share one budget.
+    pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
+        budget::refill();
+        if let [Part::Program(program)] = &*self.parts {
+            return program.evaluate(scope);
+        }
+        let mut text = String::new();
+        for part in &self.parts {
+            match part {
+                Part::Text(literal) => text.push_str(literal),
+                Part::Program(program) => {
+                    let value = program.evaluate(scope)?;
+                    append(&mut text, &value).map_err(|cause| program.error(cause))?;
+                }
+            }
+        }
+        Ok(Value::String(text))
+    }
+}
+
+fn append(text: &mut String, value: &Value) -> Result<(), Cause> {
+    match value {
+        Value::String(string) => text.push_str(string),
+        Value::Bool(boolean) => text.push_str(&boolean.to_string()),
+        Value::Number(number) => text.push_str(&match number.as_f64() {
+            // As CEL's string() writes it: `2`, where JSON has `2.0`.
+            Some(double) if number.is_f64() => double.to_string(),
+            _ => number.to_string(),
+        }),
+        other => return Err(Cause::NotText(json::describe(other))),
+    }
+    if text.len() > budget::MAX_RESULT {
+        return Err(Cause::ResultTooLarge);
+    }
+    Ok(())
+}
+
+fn unclosed(inside: &str) -> Mistake {
+    let opened = one_line(&format!("{OPEN}{inside}"));
+    Mistake::new(format!("`{opened}` is never closed")).with_help(
+        "end it with `}}`, after closing its quotes and braces; for the text itself, write `${{ '${{' }}`",
+    )
+}
