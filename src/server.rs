@@ -1,0 +1,184 @@
+//! The two listeners, HTTPS for the API server and plain HTTP for probes and metrics, from binding
+//! to the end of a graceful shutdown.
+//!
+//! Nothing here knows about admission, or uses the rest of the crate: the benchmark builds its
+//! floor from this module alone.
+
+mod admin;
+mod body;
+mod connection;
+mod listener;
+mod occupancy;
+mod readiness;
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use prometheus_client::registry::Registry;
+use rustls::server::ResolvesServerCert;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+pub use self::body::Body;
+use self::connection::Site;
+pub use self::readiness::{Gate, Readiness};
+pub use self::tls::crypto;
+
+/// The API server needs one for each admission in flight. With the admin port's, this stays inside
+/// the 1,024 file descriptors that some container runtimes allow.
+const WEBHOOK_CONNECTIONS: usize = 512;
+/// For the kubelet and a few scrapers.
+const ADMIN_CONNECTIONS: usize = 64;
+/// Longer than an admission's default deadline of 10 s; with the default delay, well inside a pod's
+/// default grace period of 30 s.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, clap::Args)]
+#[group(id = "server")]
+pub struct Options {
+    /// Where to serve the webhook, over HTTPS
+    #[arg(
+        long,
+        env = "PODTAILOR_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "0.0.0.0:8443"
+    )]
+    pub listen: SocketAddr,
+
+    /// Where to serve /healthz, /readyz and /metrics, over HTTP
+    #[arg(
+        long,
+        env = "PODTAILOR_ADMIN_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "0.0.0.0:8080"
+    )]
+    pub admin_listen: SocketAddr,
+
+    /// Accept only clients with a certificate from a CA in this PEM file
+    #[arg(long, env = "PODTAILOR_TLS_CLIENT_CA", value_name = "FILE")]
+    pub tls_client_ca: Option<PathBuf>,
+
+    /// How long to go on accepting connections after SIGTERM, while the Service forgets this pod
+    #[arg(
+        long,
+        env = "PODTAILOR_SHUTDOWN_DELAY",
+        value_name = "DURATION",
+        default_value = "5s"
+    )]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub shutdown_delay: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}: choose another address with {flag}")]
+    Bind {
+        address: SocketAddr,
+        flag: &'static str,
+        source: io::Error,
+    },
+    #[error(transparent)]
+    Tls(#[from] tls::Error),
+    #[error("cannot listen for signals")]
+    Signals(#[source] io::Error),
+    #[error("stopped by a second signal, without waiting for requests in flight")]
+    Aborted,
+}
+
+/// Serves until a signal arrives or `shutdown` is cancelled, and then until requests have drained.
+pub async fn run(
+    options: &Options,
+    certificate: Arc<dyn ResolvesServerCert>,
+    webhook: Router,
+    readiness: Readiness,
+    registry: Registry,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let tls = tls::acceptor(certificate, options.tls_client_ca.as_deref())?;
+    let mut signals = Signals::new().map_err(Error::Signals)?;
+    let (webhook_socket, webhook_address) = bind(options.listen, "--listen").await?;
+    let (admin_socket, admin_address) = bind(options.admin_listen, "--admin-listen").await?;
+    info!(webhook = %webhook_address, admin = %admin_address, "listening");
+
+    let draining = CancellationToken::new();
+    let admin = Site {
+        router: admin::router(readiness.clone(), registry, shutdown.clone()),
+        tls: None,
+        readiness: Readiness::default(),
+        closing: shutdown.clone(),
+        // Probes are answered to the last.
+        draining: CancellationToken::new(),
+    };
+    let webhook = Site {
+        // Builds each route's service now, and not for every request.
+        router: webhook.with_state(()),
+        tls: Some(tls),
+        readiness,
+        closing: shutdown.clone(),
+        draining: draining.clone(),
+    };
+
+    let stop = async {
+        if shutdown.run_until_cancelled(signals.next()).await.is_some() {
+            shutdown.cancel();
+        }
+        info!(delay = ?options.shutdown_delay, "shutting down");
+        tokio::select! {
+            () = signals.next() => Err(Error::Aborted),
+            () = drain_after(options.shutdown_delay, &draining) => Ok(()),
+        }
+    };
+    tokio::select! {
+        () = listener::serve(webhook_socket, webhook, WEBHOOK_CONNECTIONS) => Ok(()),
+        () = listener::serve(admin_socket, admin, ADMIN_CONNECTIONS) => Ok(()),
+        result = stop => result,
+    }
+}
+
+/// Returns only if the drain takes too long.
+async fn drain_after(delay: Duration, draining: &CancellationToken) {
+    sleep(delay).await;
+    draining.cancel();
+    sleep(DRAIN_TIMEOUT).await;
+    warn!("closing connections that are still busy after {DRAIN_TIMEOUT:?}");
+}
+
+async fn bind(address: SocketAddr, flag: &'static str) -> Result<(TcpListener, SocketAddr), Error> {
+    let failed = |source| Error::Bind {
+        address,
+        flag,
+        source,
+    };
+    let socket = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = socket.local_addr().map_err(failed)?;
+    Ok((socket, bound))
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
