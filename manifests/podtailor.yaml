@@ -1,0 +1,378 @@
+# Rendered from the chart by manifests/render. Edit the chart, not this file.
+---
+# Source: podtailor/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: podtailor/templates/disruption-budget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A replica that serves nothing must not hold up a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podtailor
+      app.kubernetes.io/component: webhook
+---
+# Source: podtailor/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: podtailor/templates/state.yaml
+apiVersion: v1
+kind: Secret
+metadata:
+  name: podtailor-tls
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
+---
+# Source: podtailor/templates/rules.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: podtailor-rules
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+    podtailor.dev/rules: "true"
+data:
+  rules.yaml: |
+    # Installing again resets this ConfigMap. Give its rules in the chart's value `rules`, or keep
+    # them in ConfigMaps of your own, in this namespace and with the label above. For example:
+    #
+    # rules:
+    # - name: default-size
+    #   mutate:
+    #     patchStrategicMerge:
+    #       spec:
+    #         containers:
+    #         - name: $job
+    #           resources: {requests: {cpu: 1, memory: 2Gi}}
+    rules: []
+---
+# Source: podtailor/templates/state.yaml
+# podtailor fills in this ConfigMap, its Secret and its Lease. RBAC cannot limit `create` to a name,
+# so they are made here. They name no data, so applying them again leaves what podtailor wrote.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: podtailor-last-good
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: podtailor/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podtailor
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Runners, their workflow pods, and the labels of their nodes.
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [list, watch]
+  # The job that each runner took.
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [list, watch]
+  # Denials and warnings, on runner pods and on rules ConfigMaps.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Publishing its CA.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [000-podtailor]
+    verbs: [get, list, watch, update, patch]
+---
+# Source: podtailor/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podtailor
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor}
+subjects:
+  - kind: ServiceAccount
+    name: podtailor
+    namespace: "podtailor"
+---
+# Source: podtailor/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Rules.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  # The last good text of each source of rules.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podtailor-last-good]
+    verbs: [get, update, patch]
+  # Its CA and serving certificate.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [podtailor-tls]
+    verbs: [get, list, watch, update, patch]
+---
+# Source: podtailor/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor}
+subjects:
+  - kind: ServiceAccount
+    name: podtailor
+    namespace: "podtailor"
+---
+# Source: podtailor/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: admin, port: 8080, targetPort: admin}
+---
+# Source: podtailor/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: podtailor
+  namespace: "podtailor"
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podtailor
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podtailor
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: podtailor
+      # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
+      enableServiceLinks: false
+      # Shutting down takes up to 20 s: 5 for the endpoints to follow, and 15 to drain.
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: podtailor
+              app.kubernetes.io/component: webhook
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: podtailor
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: podtailor
+          image: "registry.example.com/podtailor:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --namespace=podtailor
+            - --listen=0.0.0.0:8443
+            - --admin-listen=0.0.0.0:8080
+            - --log-format=text
+            - --fact-timeout=5s
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: admin, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+# Source: podtailor/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: 000-podtailor
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  # The pods that the container hooks create: the only ones that an outage can hold up.
+  - name: workflow-pods.podtailor.dev
+    failurePolicy: Fail
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: runner-pod, operator: Exists}
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: podtailor
+        namespace: "podtailor"
+        path: /mutate
+        port: 443
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: Never
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["podtailor","kube-system"]
+  - name: runner-pods.podtailor.dev
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: actions-ephemeral-runner, operator: In, values: ["True"]}
+        - {key: runner-pod, operator: DoesNotExist}
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: podtailor
+        namespace: "podtailor"
+        path: /mutate
+        port: 443
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: Never
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["podtailor","kube-system"]
+  # Hooks up to 0.7 run a container step as a Job, and label the Job but not its pod.
+  - name: step-jobs.podtailor.dev
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: runner-pod, operator: Exists}
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: podtailor
+        namespace: "podtailor"
+        path: /mutate
+        port: 443
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: Never
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["podtailor","kube-system"]
+---
+# Source: podtailor/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: 000-podtailor
+  labels:
+    app.kubernetes.io/name: podtailor
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  # It fails open, so that rules can be mended while podtailor is down.
+  - name: rules.podtailor.dev
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps], scope: Namespaced}
+    objectSelector:
+      matchLabels: {podtailor.dev/rules: "true"}
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: podtailor
+        namespace: "podtailor"
+        path: /validate
+        port: 443
+    sideEffects: None
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: ["podtailor"]
