@@ -1,0 +1,19 @@
+//! Tests on a real API server: `cargo test --test cluster`. `harness` says what they need.
+
+// Lets Clippy allow in the helpers what it allows in tests.
+#![cfg(test)]
+
+mod harness;
+
+mod availability;
+mod caches;
+mod certificates;
+mod doctor;
+mod examples;
+mod facts;
+mod headroom;
+mod install;
+mod patches;
+mod placement;
+mod reload;
+mod reporting;
