@@ -39,6 +39,8 @@ pub const WEIGH: &str = "@weigh";
 pub const CONTAINER: &str = "@container";
 /// `@key(x)` is `x`, which is about to be used as an index.
 pub const KEY: &str = "@key";
+/// `@addend(x)` is `x`, which stands to the right of a `+`.
+pub const ADDEND: &str = "@addend";
 /// `@items(x, cost)` is what a loop over `x` visits, at `cost` for each turn.
 pub const ITEMS: &str = "@items";
 /// `@priced("f", x, ...)` is `x.f(...)`, for a function in [`PRICED_FUNCTIONS`].
@@ -119,6 +121,7 @@ pub fn declare_meters(env: &mut Env) -> Result<(), DeclarationError> {
     env.add_overload(WEIGH, WEIGH, any(1), weigh)?;
     env.add_overload(CONTAINER, CONTAINER, any(1), container)?;
     env.add_overload(KEY, KEY, any(1), key)?;
+    env.add_overload(ADDEND, ADDEND, any(1), addend)?;
     env.add_overload(ITEMS, ITEMS, any(2), items)?;
     // From `x.distinct()` to `x.replace(a, b, n)`, each after its name.
     (2..=5).try_for_each(|n| env.add_overload(PRICED, &n.to_string(), any(n), priced))
@@ -146,6 +149,15 @@ fn key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
         return Err(ExecutionError::UnsupportedKeyType(cel::Value::Null));
     }
     Ok(key)
+}
+
+/// Refuses maps, as Kubernetes does: the interpreter would append their keys in hash order.
+fn addend<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+    let addend = weigh(arguments)?;
+    if addend.downcast_ref::<CelMap>().is_some() {
+        return Err(ExecutionError::no_such_overload("+", vec!["map".into()]));
+    }
+    Ok(addend)
 }
 
 fn items<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {

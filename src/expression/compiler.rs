@@ -13,15 +13,12 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use super::error::{Mistake, one_line};
 use super::functions::{ENV_VARIABLE, node};
 use super::json::{Selection, Step};
-use super::pattern::{self, Pattern};
+use super::pattern::{self, Patterns};
 use super::{Variable, budget, names, syntax};
 
 /// The height of the finished tree. The interpreter recurses on it, and must fit a 2 MiB stack
 /// in a debug build.
 const MAX_HEIGHT: usize = 40;
-
-/// Keeps the compiled patterns of an expression to a few MiB at worst.
-const MAX_PATTERNS: usize = 16;
 
 /// Where the standard macros collect their result. The interpreter knows their loops by shape,
 /// and is quadratic on any other, so this name is never wrapped in a meter.
@@ -30,7 +27,7 @@ const ACCUMULATOR: &str = "@result";
 #[derive(Default)]
 pub struct Compiler {
     pub reads: Vec<(Variable, Selection)>,
-    pub patterns: Vec<Pattern>,
+    pub patterns: Patterns,
     /// The names that the enclosing macros bind.
     locals: Vec<String>,
     /// The cost of visiting once each node seen so far.
@@ -173,6 +170,10 @@ impl Compiler {
             (CONDITIONAL | LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | NOT_STRICTLY_FALSE, args) => {
                 return args.iter_mut().try_for_each(|arg| self.visit(arg));
             }
+            (ADD, [left, right]) => {
+                self.operands([left])?;
+                return self.metered(budget::ADDEND, right);
+            }
             (INDEX, [container, key]) => {
                 self.metered(budget::CONTAINER, container)?;
                 return self.metered(budget::KEY, key);
@@ -221,12 +222,7 @@ impl Compiler {
                     .with_help("for computed text, use contains(), startsWith() or endsWith()"),
             );
         };
-        if self.patterns.len() == MAX_PATTERNS {
-            let message = format!("the expression has more than {MAX_PATTERNS} patterns");
-            return Err(Mistake::new(message).with_help("join patterns with `|`"));
-        }
-        let variable = node(Expr::Ident(Pattern::variable(self.patterns.len())));
-        self.patterns.push(Pattern::compile(source)?);
+        let variable = node(Expr::Ident(self.patterns.add(source)?));
         self.operands(&mut call.args)?;
         call.args[1] = variable;
         call.func_name.insert(0, '@');
@@ -264,7 +260,8 @@ impl Compiler {
     fn metered(&mut self, meter: &str, tree: &mut IdedExpr) -> Result<(), Mistake> {
         let is_paid_for = match &tree.expr {
             Expr::Literal(literal) => !matches!(literal, LiteralValue::Double(_)),
-            Expr::List(_) | Expr::Map(_) => true,
+            Expr::List(_) => true,
+            Expr::Map(_) => meter != budget::ADDEND,
             // A sum weighs what its operands did. A meter here would halve how many can be chained.
             Expr::Call(call) => call.func_name == ADD && meter == budget::WEIGH,
             Expr::Ident(name) => name == ACCUMULATOR,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cel::common::types::{CelBool, CelInt, CelString, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
-use cel::{DeclarationError, Env, ExecutionError};
+use cel::{Context, DeclarationError, Env, ExecutionError};
 use regex::{Regex, RegexBuilder};
 
 use super::error::{Mistake, one_line};
@@ -28,17 +28,73 @@ const BYTES_PER_STATE: usize = 64;
 /// The regex compiler recurses on groups, classes and repetitions.
 const MAX_NESTING: u32 = 24;
 
+/// Keeps the compiled patterns of an expression to a few MiB at worst.
+const MAX_PATTERNS: usize = 16;
+
+/// To ignore case in a wide class, the regex compiler visits a million code points.
+const MAX_CASELESS_CLASSES: usize = 8;
+
 static TYPE: Type = Type::new_unspecified_type("pattern");
 
+/// The patterns of one expression.
+#[derive(Debug, Default)]
+pub struct Patterns {
+    compiled: Vec<Pattern>,
+    caseless_classes: usize,
+}
+
+impl Patterns {
+    /// Compiles one more, and returns the name of the variable that will hold it.
+    pub fn add(&mut self, source: &str) -> Result<String, Mistake> {
+        let index = self.compiled.len();
+        if index == MAX_PATTERNS {
+            let message = format!("the expression has more than {MAX_PATTERNS} patterns");
+            return Err(Mistake::new(message).with_help("join patterns with `|`"));
+        }
+        self.caseless_classes += caseless_classes(source);
+        if self.caseless_classes > MAX_CASELESS_CLASSES {
+            return Err(Mistake::new(format!(
+                "the expression has more than {MAX_CASELESS_CLASSES} character classes in `(?i)` patterns"
+            ))
+            .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
+        }
+        self.compiled.push(Pattern::compile(source)?);
+        Ok(variable(index))
+    }
+
+    pub fn bind(&self, context: &mut Context<'_, '_>) {
+        for (index, pattern) in self.compiled.iter().enumerate() {
+            context.add_variable_as_val(variable(index), Box::new(pattern.clone()));
+        }
+    }
+}
+
+fn variable(index: usize) -> String {
+    format!("@pattern{index}")
+}
+
+/// An upper bound on the classes, and operations on classes, in which `source` ignores case.
+fn caseless_classes(source: &str) -> usize {
+    let ignores_case = source.split('?').skip(1).any(|rest| {
+        let mut flags = rest.chars().take_while(|c| "imsxuRU-".contains(*c));
+        flags.any(|flag| flag == 'i')
+    });
+    if !ignores_case {
+        return 0;
+    }
+    let starts = ["[", r"\p", r"\P", "&&", "--", "~~"].into_iter();
+    starts.map(|start| source.matches(start).count()).sum()
+}
+
 #[derive(Clone, Debug)]
-pub struct Pattern {
+struct Pattern {
     /// Shared, since a `Regex` that is cloned starts with cold caches.
     regex: Arc<Regex>,
     cost_per_byte: usize,
 }
 
 impl Pattern {
-    pub fn compile(source: &str) -> Result<Self, Mistake> {
+    fn compile(source: &str) -> Result<Self, Mistake> {
         let translated = with_ascii_classes(source);
         let problem = |problem: &str| {
             let source = one_line(source);
@@ -63,11 +119,6 @@ impl Pattern {
             }
         }
         Err(problem("it is too large").with_help("use smaller counts in `{ }`"))
-    }
-
-    /// The name under which a program's pattern is bound.
-    pub fn variable(index: usize) -> String {
-        format!("@pattern{index}")
     }
 
     fn charge_for_search(&self, bytes: usize) -> Result<(), ExecutionError> {

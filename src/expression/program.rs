@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::compiler::Compiler;
 use super::error::{Cause, Error, Mistake};
 use super::json::{self, Selection};
-use super::pattern::Pattern;
+use super::pattern::Patterns;
 use super::{Scope, Variable, budget, functions, syntax};
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Program {
     variables: Box<[Variable]>,
     /// What it reads of each of `variables`.
     selections: Box<[Selection]>,
-    patterns: Box<[Pattern]>,
+    patterns: Patterns,
 }
 
 impl Program {
@@ -36,7 +36,7 @@ impl Program {
             environment: functions::environment()?,
             variables: variables.into(),
             selections: selections.into(),
-            patterns: patterns.into(),
+            patterns,
         })
     }
 
@@ -65,9 +65,7 @@ impl Program {
                 context.add_variable_as_val(variable.name(), value);
             }
         }
-        for (index, pattern) in self.patterns.iter().enumerate() {
-            context.add_variable_as_val(Pattern::variable(index), Box::new(pattern.clone()));
-        }
+        self.patterns.bind(&mut context);
 
         let result = match cel::Value::resolve_val(&self.tree, &context) {
             // `||`, `&&`, all() and exists() can swallow an error, but must not swallow this one.

@@ -121,6 +121,7 @@ fn the_string_functions_work() {
 #[test]
 fn patterns_work_as_in_re2() {
     assert_results(&[
+        ("scaleSet.find('(?i)[A-Z]+')", json!("gpu")),
         (
             "[scaleSet.matches('^gpu-'), matches(scaleSet, '^cpu-')]",
             json!([true, false]),

@@ -87,6 +87,10 @@ fn oversized_sources_and_patterns_are_refused() {
             "nested",
         ),
         (["'a'.matches('a')"; 17].join("||"), "more than 16 patterns"),
+        (
+            format!("'a'.matches(r'(?i){}')", r"\p{Any}".repeat(9)),
+            "more than 8 character classes",
+        ),
     ] {
         let message = Expression::compile(&source).unwrap_err().message;
         assert!(message.contains(expected), "{message}");

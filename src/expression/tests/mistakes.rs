@@ -125,6 +125,8 @@ fn a_run_time_error_names_the_expression_and_the_cause_but_no_value() {
             "a map lacks the key that was computed for it; test for it with `in`",
         ),
         ("env.TOKEN + 1", "`+` does not apply to (string, int)"),
+        ("[] + env", "`+` does not apply to (map)"),
+        ("[] + {1: 2}", "`+` does not apply to (map)"),
         ("env.TOKEN < 1", "`<` does not apply to (string, int)"),
         (
             "env.TOKEN.split(1)",
