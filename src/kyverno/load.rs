@@ -1,0 +1,154 @@
+//! Turns a policy into rules, and names all that will not run.
+
+use serde_json::Value;
+
+use super::budget::{self, MAX_DEPTH};
+use super::matching::{self, Matcher};
+use super::mutation::Step;
+use super::source::{Loaded, Source};
+use super::{Finding, Policy, Rule, Severity};
+
+const RULE_KEYS: &[&str] = &[
+    "name",
+    "match",
+    "exclude",
+    "context",
+    "preconditions",
+    "mutate",
+    "validate",
+    "generate",
+    "verifyImages",
+    // These have no bearing on a mutation at admission.
+    "celPreconditions",
+    "imageExtractors",
+    "reportProperties",
+    "skipBackgroundRequests",
+];
+
+/// True for any document in a Kyverno API group, so that the kinds we do not run get named.
+pub fn recognises(document: &Value) -> bool {
+    group(document).is_some_and(|group| group == "kyverno.io" || group.ends_with(".kyverno.io"))
+}
+
+fn group(document: &Value) -> Option<&str> {
+    Some(document["apiVersion"].as_str()?.split_once('/')?.0)
+}
+
+/// The rules that can run, and a finding for each that cannot.
+pub fn load(document: &Value) -> (Vec<Rule>, Vec<Finding>) {
+    let mut findings = Vec::new();
+    let rules = load_rules(&Source::root(document), &mut findings).unwrap_or_else(|finding| {
+        findings.push(finding);
+        Vec::new()
+    });
+    (rules, findings)
+}
+
+fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<Rule>> {
+    if budget::weigh(document.value, 0).is_err() {
+        return Err(document.error(format!("the policy is nested more than {MAX_DEPTH} deep")));
+    }
+    let policy = load_policy(document)?;
+    let listed = document.field("spec").field("rules");
+    let mut rules = Vec::new();
+    listed.each(|source| {
+        match load_rule(source, &policy, findings) {
+            Ok(rule) => rules.push(rule),
+            Err(finding) => findings.push(finding),
+        }
+        Ok(())
+    })?;
+    if rules.is_empty() && findings.iter().all(|f| f.severity == Severity::Warning) {
+        return Err(listed
+            .error(format!(
+                "the policy `{}` has no rule that mutates a Pod",
+                policy.name
+            ))
+            .with_help("leave this policy to Kyverno"));
+    }
+    Ok(rules)
+}
+
+fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
+    let kind = document.required_text("kind")?;
+    if group(document.value) != Some("kyverno.io") || !matches!(kind, "ClusterPolicy" | "Policy") {
+        return Err(document
+            .field("kind")
+            .error(format!("Kyverno's {kind} is not supported"))
+            .with_help(
+                "podtailor runs the `mutate` rules of a kyverno.io ClusterPolicy or Policy",
+            ));
+    }
+    let metadata = document.field("metadata");
+    let spec = document.field("spec");
+    let webhook = spec.field("webhookConfiguration");
+    if *spec.field("admission").value == false {
+        return Err(spec.field("admission").error(
+            "with `admission: false` the policy never runs: podtailor acts only at admission",
+        ));
+    }
+    if let Some(conditions) = webhook.optional("matchConditions") {
+        return Err(conditions
+            .error("`matchConditions` is not supported")
+            .with_help("say the same in each rule's `preconditions`"));
+    }
+    let failure = |source: &Source<'_>| {
+        let word = source.choice("failurePolicy", &["Fail", "Ignore"]);
+        word.map(|word| word.map(|word| word == "Ignore"))
+    };
+    let namespace = metadata.field("namespace").value.as_str();
+    Ok(Policy {
+        name: metadata.required_text("name")?.to_owned(),
+        namespace: (kind == "Policy").then(|| namespace.unwrap_or("default").to_owned()),
+        first_match_only: spec.choice("applyRules", &["All", "One"])? == Some("One"),
+        ignores_failure: failure(&webhook)?.or(failure(&spec)?).unwrap_or(false),
+    })
+}
+
+/// A rule that is none of our business comes back as a warning.
+fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) -> Loaded<Rule> {
+    let name = format!("{}/{}", policy.name, rule.required_text("name")?);
+    let left_out = |at: &Source<'_>, why: &str| at.warning(format!("`{name}` is left out: {why}"));
+
+    let other_action = ["validate", "generate", "verifyImages"]
+        .into_iter()
+        .find(|action| has_content(&rule.value[action]));
+    if let Some(action) = other_action {
+        let at = rule.field(action);
+        if !has_content(&rule.value["mutate"]) {
+            return Err(left_out(
+                &at,
+                &format!("podtailor does not run `{action}` rules"),
+            ));
+        }
+        return Err(at.error(format!("a rule cannot have both `mutate` and `{action}`")));
+    }
+    rule.only_keys(RULE_KEYS)?;
+    if !matching::may_take_pods(rule)? {
+        return Err(left_out(&rule.field("match"), "its kinds are never a Pod"));
+    }
+    let matcher = Matcher::load(rule)?;
+    if !matcher.takes_creation() {
+        findings.push(rule.field("match").warning(format!(
+            "`{name}` will never apply: podtailor sees only the operation CREATE"
+        )));
+    }
+    Ok(Rule {
+        step: Step::load_rule(rule, findings)?,
+        name,
+        policy: policy.clone(),
+        matcher,
+    })
+}
+
+/// A policy read back from a cluster has empty blocks, such as `generate: {clone: {}}`.
+fn has_content(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => fields
+            .values()
+            .any(|field| !field.is_boolean() && has_content(field)),
+        _ => true,
+    }
+}

@@ -1,0 +1,92 @@
+//! A rule's `match` and `exclude`.
+
+mod filter;
+
+use serde_json::Value;
+
+use super::Request;
+use super::source::{Loaded, Source};
+use filter::Filter;
+
+#[derive(Debug)]
+pub struct Matcher {
+    include: Block,
+    exclude: Block,
+}
+
+#[derive(Debug)]
+struct Block {
+    needs_all: bool,
+    filters: Vec<Filter>,
+}
+
+/// Judged by kinds alone, so that a rule for other kinds may use what we lack.
+pub fn may_take_pods(rule: &Source<'_>) -> Loaded<bool> {
+    let Some(block) = rule.optional("match") else {
+        return Err(rule.error("`match` is missing"));
+    };
+    let (needs_all, answers) = each_filter(&block, filter::may_take_pods)?;
+    Ok(combine(needs_all, answers))
+}
+
+/// Kyverno reads the first of `any`, `all` and the older bare filter that is there.
+fn each_filter<T>(
+    block: &Source<'_>,
+    load: impl Fn(&Source<'_>) -> Loaded<T>,
+) -> Loaded<(bool, Vec<T>)> {
+    for (key, needs_all) in [("any", false), ("all", true)] {
+        let filters = block.field(key).each(&load)?;
+        if !filters.is_empty() {
+            return Ok((needs_all, filters));
+        }
+    }
+    Ok((true, vec![load(block)?]))
+}
+
+fn combine(needs_all: bool, answers: impl IntoIterator<Item = bool>) -> bool {
+    let mut answers = answers.into_iter();
+    if needs_all {
+        answers.all(|answer| answer)
+    } else {
+        answers.any(|answer| answer)
+    }
+}
+
+impl Matcher {
+    pub fn load(rule: &Source<'_>) -> Loaded<Self> {
+        let block = |key| {
+            let (needs_all, filters) = each_filter(&rule.field(key), Filter::load)?;
+            Ok(Block { needs_all, filters })
+        };
+        Ok(Self {
+            include: block("match")?,
+            exclude: block("exclude")?,
+        })
+    }
+
+    pub fn takes_creation(&self) -> bool {
+        let Block { needs_all, filters } = &self.include;
+        combine(*needs_all, filters.iter().map(Filter::takes_creation))
+    }
+
+    /// Says why the rule does not take this pod.
+    pub fn check(&self, pod: &Value, request: &Request<'_>) -> Result<(), String> {
+        // Offline there is no requester. Kyverno's CLI then lets `subjects` match, but not exclude.
+        let mut differing = None;
+        let included = self.include.filters.iter().map(|filter| {
+            let difference = filter.difference(pod, request, request.user_info.is_null());
+            differing = differing.or(difference);
+            difference.is_none()
+        });
+        if !combine(self.include.needs_all, included) {
+            let key = differing.unwrap_or_default();
+            return Err(format!("`match` differs in `{key}`"));
+        }
+        let excluded = self.exclude.filters.iter();
+        let excluded = excluded.map(|filter| filter.difference(pod, request, false).is_none());
+        if combine(self.exclude.needs_all, excluded) {
+            return Err("`exclude` takes the pod".to_owned());
+        }
+        Ok(())
+    }
+}

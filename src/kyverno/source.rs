@@ -1,0 +1,125 @@
+//! A place in a policy document, which knows its JSON Pointer.
+
+use serde_json::Value;
+
+use super::{Finding, Severity, value};
+
+/// A part of a policy, or the first problem in it.
+pub type Loaded<T> = Result<T, Finding>;
+
+#[derive(Clone)]
+pub struct Source<'a> {
+    pub value: &'a Value,
+    pointer: String,
+}
+
+impl<'a> Source<'a> {
+    pub fn root(value: &'a Value) -> Self {
+        Self {
+            value,
+            pointer: String::new(),
+        }
+    }
+
+    /// An absent field is null, and its findings point at its parent.
+    pub fn field(&self, key: &str) -> Self {
+        let pointer = match self.value.get(key) {
+            Some(_) => format!(
+                "{}/{}",
+                self.pointer,
+                key.replace('~', "~0").replace('/', "~1")
+            ),
+            None => self.pointer.clone(),
+        };
+        Self {
+            value: &self.value[key],
+            pointer,
+        }
+    }
+
+    pub fn optional(&self, key: &str) -> Option<Self> {
+        Some(self.field(key)).filter(|field| !field.value.is_null())
+    }
+
+    pub fn required_text(&self, key: &str) -> Loaded<&'a str> {
+        self.optional(key)
+            .ok_or_else(|| self.error(format!("`{key}` is missing")))?
+            .text()
+    }
+
+    pub fn text(&self) -> Loaded<&'a str> {
+        self.value
+            .as_str()
+            .ok_or_else(|| self.error("expected a string"))
+    }
+
+    /// Loads each entry of a list. Null is the empty list.
+    pub fn each<T>(&self, mut load: impl FnMut(&Self) -> Loaded<T>) -> Loaded<Vec<T>> {
+        if !(self.value.is_array() || self.value.is_null()) {
+            return Err(self.error("expected a list"));
+        }
+        let entries = value::items(self.value).iter().enumerate();
+        entries
+            .map(|(index, value)| {
+                let pointer = format!("{}/{index}", self.pointer);
+                load(&Self { value, pointer })
+            })
+            .collect()
+    }
+
+    pub fn keys(&self) -> Loaded<impl Iterator<Item = &'a str> + use<'a>> {
+        if !(self.value.is_object() || self.value.is_null()) {
+            return Err(self.error("expected a map"));
+        }
+        let fields = self.value.as_object().into_iter().flatten();
+        Ok(fields.map(|(key, _)| key.as_str()))
+    }
+
+    /// A misspelt key would otherwise widen a rule in silence.
+    pub fn only_keys(&self, known: &[&str]) -> Loaded<()> {
+        match self.keys()?.find(|key| !known.contains(key)) {
+            Some(key) => Err(self
+                .field(key)
+                .error(format!("unknown key `{key}`"))
+                .with_help(format!("the keys here are {}", known.join(", ")))),
+            None => Ok(()),
+        }
+    }
+
+    /// The value of a field that takes one of a few words.
+    pub fn choice(&self, key: &str, words: &[&str]) -> Loaded<Option<&'a str>> {
+        self.optional(key)
+            .map(|field| field.one_of(words))
+            .transpose()
+    }
+
+    pub fn one_of(&self, words: &[&str]) -> Loaded<&'a str> {
+        self.value
+            .as_str()
+            .filter(|word| words.contains(word))
+            .ok_or_else(|| self.error(format!("expected one of {}", words.join(", "))))
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Finding {
+        Finding {
+            severity: Severity::Error,
+            pointer: self.pointer.clone(),
+            message: message.into(),
+            help: None,
+        }
+    }
+
+    pub fn warning(&self, message: impl Into<String>) -> Finding {
+        Finding {
+            severity: Severity::Warning,
+            ..self.error(message)
+        }
+    }
+}
+
+impl Finding {
+    pub(super) fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+}

@@ -1,0 +1,61 @@
+//! JSON values as Go sees them: one kind of number, and its own way of writing them out.
+
+use std::borrow::Cow;
+
+use serde_json::{Number, Value};
+
+/// The value inside a longer string: a string as it is, anything else as JSON.
+pub fn text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        // Go's encoder escapes what is special in HTML.
+        other => other
+            .to_string()
+            .replace('<', r"\u003c")
+            .replace('>', r"\u003e")
+            .replace('&', r"\u0026")
+            .into(),
+    }
+}
+
+/// A whole number is written without a fraction, as the Pod schema needs. Not finite: `None`.
+pub fn number(float: f64) -> Option<Value> {
+    whole(float)
+        .map(Value::from)
+        .or_else(|| Number::from_f64(float).map(Value::Number))
+}
+
+pub fn whole(float: f64) -> Option<i64> {
+    float.to_string().parse().ok()
+}
+
+/// Deep equality in which `1` is `1.0`.
+pub fn equal(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len() && left.iter().zip(right).all(|(l, r)| equal(l, r))
+        }
+        (Value::Object(left), Value::Object(right)) => {
+            left.keys().eq(right.keys())
+                && left.values().zip(right.values()).all(|(l, r)| equal(l, r))
+        }
+        _ => left == right,
+    }
+}
+
+/// A number, or a string that holds one.
+pub fn numeric(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// The items of a list; nothing for any other value.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Reads YAML 1.1, as Kyverno does: `0644` is octal and `yes` is true.
+pub fn from_yaml(text: &str) -> Result<Value, Box<serde_saphyr::Error>> {
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
+}
