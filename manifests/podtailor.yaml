@@ -111,7 +111,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [000-podtailor]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
 ---
 # Source: podtailor/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -150,7 +150,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [podtailor-tls]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
 ---
 # Source: podtailor/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

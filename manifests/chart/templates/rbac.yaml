@@ -30,7 +30,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [000-podtailor]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -65,14 +65,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [podtailor-tls]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, list, watch, patch]
   {{- end }}
   {{- if or .Values.headroom.enabled .Values.caches.enabled }}
   # Electing the replica that runs the controllers.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podtailor]
-    verbs: [get, list, watch, update, patch]
+    verbs: [get, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
