@@ -106,6 +106,10 @@ impl Policy {
                 write("made a CA", self.new_authority(&known, now)?)
             };
         };
+        // In the Secret too, or replicas whose clocks differ would publish different bundles.
+        if read_bundle(value(data, CA_BUNDLE)) != stored.bundle {
+            return write("withdrew an expired CA", bundle(&stored.bundle));
+        }
         let Some(Leaf { pair, issuer }) = &stored.leaf else {
             let data = self.new_leaf(authority, &self.names, now)?;
             return write("made a serving certificate", data);

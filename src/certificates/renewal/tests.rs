@@ -127,6 +127,19 @@ fn a_new_ca_that_was_never_published_is_not_switched_to() {
 }
 
 #[test]
+fn an_old_ca_that_expires_before_its_withdrawal_leaves_the_secret() {
+    let (policy, start) = (policy(&[SERVICE]), OffsetDateTime::now_utc());
+    let mut data = fresh(start);
+    settle(&policy, &mut data, at_first_sight(start + MINUTE * 95));
+    assert_eq!(read_bundle(value(&data, CA_BUNDLE)).len(), 2);
+
+    let now = start + MINUTE * 101;
+    settle(&policy, &mut data, at_first_sight(now));
+    assert_eq!(read_bundle(value(&data, CA_BUNDLE)).len(), 1);
+    assert!(accepts(&data, &data, now));
+}
+
+#[test]
 fn a_secret_in_which_everything_has_expired_is_made_anew() {
     let start = OffsetDateTime::now_utc();
     let (mut data, now) = (fresh(start), start + MINUTE * 1000);
