@@ -35,8 +35,9 @@ const MAX_HEADER_BYTES: u16 = 16 * 1024;
 /// What a connection may buffer ahead of its handler. hyper's defaults, times the limit on
 /// connections, would not fit in the container.
 const BUFFER_BYTES: u32 = 64 * 1024;
-/// A client with more requests than this in flight opens another connection.
-const MAX_STREAMS: u32 = 100;
+/// Bounds the answers that an HTTP/2 client can leave unread. With more requests than this in
+/// flight, the API server opens another connection.
+const MAX_STREAMS: u32 = 32;
 
 /// What one listener serves, and how.
 pub struct Site {
