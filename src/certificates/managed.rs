@@ -25,6 +25,7 @@ use super::renewal::{Leaf, Policy, Situation, Stored, Write};
 use super::serving::Serving;
 use super::x509::{Certificate, write_bundle};
 use super::{Cluster, Options, issuing};
+use crate::cluster::client::explain;
 use crate::server::{Gate, Readiness};
 
 /// Watches report changes at once. This is for what falls due with time.
@@ -37,15 +38,15 @@ const BATCH: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("cannot read the Secret {0}, which the chart creates: {1}")]
-    Read(String, Box<kube::Error>),
-    #[error("cannot write the Secret {0}: {1}")]
-    Write(String, Box<kube::Error>),
+    #[error("cannot read the Secret {0}, which the chart creates")]
+    Read(String, #[source] Box<kube::Error>),
+    #[error("cannot write the Secret {0}")]
+    Write(String, #[source] Box<kube::Error>),
     #[error("there is no {0}: install the chart, or name another with --webhook-configuration")]
     Unregistered(String),
     #[error(transparent)]
     Publish(#[from] publishing::Error),
-    #[error("cannot make a certificate: {0}")]
+    #[error("cannot make a certificate")]
     Issue(#[from] issuing::Error),
 }
 
@@ -122,7 +123,7 @@ impl Keeper {
                 Ok(Pass::Again) => Duration::ZERO,
                 Err(_) => RETRY.min(interval),
             };
-            let error = result.err().map(|error| error.to_string());
+            let error = result.err().map(|error| explain(&error));
             if error.is_some() && error != complaint {
                 warn!(error, "cannot keep the certificates up to date; retrying");
             }

@@ -12,12 +12,12 @@ use super::x509::{Certificate, read_bundle};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read the {0}: {1}")]
-    Read(String, Box<kube::Error>),
-    #[error("cannot understand the {0}: {1}")]
-    Parse(String, serde_json::Error),
-    #[error("cannot publish the CA in the {0}: {1}")]
-    Patch(String, Box<kube::Error>),
+    #[error("cannot read the {0}")]
+    Read(String, #[source] Box<kube::Error>),
+    #[error("cannot understand the {0}")]
+    Parse(String, #[source] serde_json::Error),
+    #[error("cannot publish the CA in the {0}")]
+    Patch(String, #[source] Box<kube::Error>),
 }
 
 /// One webhook configuration, by kind and name.

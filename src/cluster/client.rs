@@ -33,3 +33,33 @@ pub async fn connect() -> Result<Client, Error> {
     config.default_retry = false;
     Client::try_from(config).map_err(|error| Error::Configure(error.into()))
 }
+
+/// An error with its causes, for a log. kube's own text stops at "client error (Connect)", whether
+/// the connection was refused, timed out or failed TLS.
+pub fn explain(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.fold(error.to_string(), |text, cause| match cause.to_string() {
+        cause if text.contains(&cause) => text,
+        cause => format!("{text}: {cause}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refused_connection_is_explained_once() {
+        // Bound, so that nothing else is there, but not listening.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let url = format!("https://{}", socket.local_addr().unwrap());
+        let mut config = Config::new(url.parse().unwrap());
+        config.root_cert = Some(Vec::new());
+
+        let client = Client::try_from(config).unwrap();
+        let text = explain(&client.apiserver_version().await.unwrap_err());
+        assert_eq!(text.matches("Connection refused").count(), 1, "{text}");
+        assert_eq!(text.matches("client error").count(), 1, "{text}");
+    }
+}

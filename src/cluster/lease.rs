@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::client::explain;
+
 /// How long a follower waits on a silent leader. This and the next two are Kubernetes' own values.
 const LEASE_SECONDS: i32 = 15;
 /// How long a renewal entitles the leader to work. The rest of the Lease's duration is for its
@@ -28,10 +30,10 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("cannot read the Lease, which the chart creates: {0}")]
-    Read(Box<kube::Error>),
-    #[error("cannot update the Lease: {0}")]
-    Update(Box<kube::Error>),
+    #[error("cannot read the Lease, which the chart creates")]
+    Read(#[source] Box<kube::Error>),
+    #[error("cannot update the Lease")]
+    Update(#[source] Box<kube::Error>),
     #[error("the API server did not answer within {ATTEMPT_TIMEOUT:?}")]
     Timeout,
 }
@@ -70,7 +72,11 @@ pub fn campaign(
         candidate.term.send_replace(None);
         let _stopped = working.write().await;
         if let Err(error) = in_time(candidate.release()).await {
-            warn!(lease = candidate.name, %error, "cannot free the Lease; it will lapse");
+            warn!(
+                lease = candidate.name,
+                error = explain(&error),
+                "cannot free the Lease; it will lapse"
+            );
         }
     });
     leadership
@@ -137,7 +143,11 @@ impl Candidate {
         loop {
             let result = in_time(self.take_or_renew()).await;
             if let (Err(error), false) = (&result, complained) {
-                warn!(lease = self.name, %error, "cannot take part in the election; retrying");
+                warn!(
+                    lease = self.name,
+                    error = explain(error),
+                    "cannot take part in the election; retrying"
+                );
             }
             complained = result.is_err();
             sleep(RETRY).await;

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
-use super::client::SILENCE_TIMEOUT;
+use super::client::{SILENCE_TIMEOUT, explain};
 
 /// The API server ends each watch request after this, and kube takes 5 s more of silence to mean
 /// a dead connection. Renewing costs one request, and no list.
@@ -214,11 +214,15 @@ impl<K> Supervisor<K> {
             let since = Instant::now();
             *health = Health::Stale { since };
         }
-        let complaint = error.to_string();
+        let complaint = explain(error);
         if matches!(error, watcher::Error::WatchError(status) if status.code == 410) {
             debug!(watch = self.name, "the watch has expired; listing again");
         } else if self.complaint.as_ref() != Some(&complaint) {
-            warn!(watch = self.name, %error, "the watch failed; keeping what it last saw, and retrying");
+            warn!(
+                watch = self.name,
+                error = complaint,
+                "the watch failed; keeping what it last saw, and retrying"
+            );
             self.complaint = Some(complaint);
         }
     }
