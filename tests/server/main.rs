@@ -1,0 +1,11 @@
+//! `podtailor serve` as its clients meet it, with rules from a file and no cluster.
+
+// Lets Clippy allow in the helpers what it allows in tests.
+#![cfg(test)]
+
+mod harness;
+
+mod limits;
+mod listening;
+mod shutdown;
+mod tls;
