@@ -1,1 +1,5 @@
+//! Staying up: through changes that are planned, and failures that are not.
 
+mod election;
+mod recovery;
+mod steady_stream;
