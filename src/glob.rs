@@ -1,0 +1,53 @@
+//! Lists of patterns in which `*` is any text, `/` included, and `?` is one character.
+//!
+//! Brackets and braces are plain text, since job names are full of them.
+
+use std::fmt;
+
+use wildmatch::WildMatch;
+
+#[derive(Clone, Debug, Default)]
+pub struct Globs(Vec<WildMatch>);
+
+impl Globs {
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self(
+            patterns
+                .into_iter()
+                .map(|pattern| WildMatch::new(pattern.as_ref()))
+                .collect(),
+        )
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(text))
+    }
+
+    /// Whether one of the patterns is `""`.
+    pub fn has_empty(&self) -> bool {
+        self.0.iter().any(|glob| glob.pattern_chars().is_empty())
+    }
+
+    /// For each pattern, the text that everything it matches starts with.
+    pub fn prefixes(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|glob| {
+            glob.pattern_chars()
+                .iter()
+                .take_while(|c| !WILDCARDS.contains(c))
+                .collect()
+        })
+    }
+}
+
+pub const WILDCARDS: [char; 2] = ['*', '?'];
+
+impl fmt::Display for Globs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let patterns: Vec<_> = self
+            .0
+            .iter()
+            .map(|glob| format!("{:?}", glob.pattern()))
+            .collect();
+        f.write_str(&patterns.join(" or "))
+    }
+}
