@@ -1,0 +1,87 @@
+//! Lists that merge by a key: an entry changes the items with its key, or goes at the end.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::{Context, Entry, Error, Patch};
+
+/// Up to this many entries, scanning the list for each is cheaper than indexing it.
+const FEW: usize = 8;
+
+pub fn merge(
+    entries: &[Entry],
+    key: &str,
+    qualifier: Option<&str>,
+    items: &mut Vec<Value>,
+    context: Context<'_>,
+) -> Result<(), Error> {
+    let mut index = (entries.len() > FEW).then(|| positions(items, key));
+    for entry in entries {
+        let resolved;
+        let patch = match &entry.patch {
+            Patch::Computed(computed) => {
+                resolved = computed.resolve(context)?;
+                &resolved
+            }
+            patch => patch,
+        };
+        let field = |name| {
+            patch
+                .at(&[name])
+                .map_or(Ok(Value::Null), |patch| patch.build(context))
+        };
+        let (wanted, qualified) = (
+            field(key)?,
+            qualifier.map(field).transpose()?.unwrap_or_default(),
+        );
+        if wanted.is_null() {
+            match patch {
+                Patch::Delete => continue,
+                _ => {
+                    return Err(Error::Unfit {
+                        field: key.to_owned(),
+                        cause: "an entry of this list needs it".to_owned(),
+                    });
+                }
+            }
+        }
+        let mut found = match &index {
+            Some(index) => index.get(&wanted).cloned().unwrap_or_default(),
+            None => (0..items.len())
+                .filter(|&at| items[at][key] == wanted)
+                .collect(),
+        };
+        found.retain(|&at| {
+            !items[at].is_null()
+                && qualifier.is_none_or(|name| agrees(&items[at][name], &qualified))
+        });
+        if found.is_empty() && !entry.delete {
+            found.push(items.len());
+            if let Some(index) = &mut index {
+                index.entry(wanted).or_default().push(items.len());
+            }
+            items.push(Value::Null);
+        }
+        // Every match, since a pod may set a variable twice and the last one wins.
+        for at in found {
+            if entry.delete { &Patch::Delete } else { patch }
+                .merge_into(&mut items[at], context)?;
+        }
+    }
+    items.retain(|item| !item.is_null());
+    Ok(())
+}
+
+fn positions(items: &[Value], key: &str) -> HashMap<Value, Vec<usize>> {
+    let mut positions = HashMap::<_, Vec<_>>::new();
+    for (at, item) in items.iter().enumerate() {
+        positions.entry(item[key].clone()).or_default().push(at);
+    }
+    positions
+}
+
+/// A port with no protocol is TCP, so 53/UDP is another entry than 53.
+fn agrees(found: &Value, wanted: &Value) -> bool {
+    wanted.is_null() || found == wanted || (found.is_null() && wanted == "TCP")
+}
