@@ -1,0 +1,86 @@
+//! A compiled `inherit`.
+
+use super::spec::{InheritSpec, OneOrMany};
+use crate::{
+    glob::Globs,
+    problem::{Fault, Faults, did_you_mean},
+    shape::{POD, Shape},
+    yaml::Trail,
+};
+
+#[derive(Debug)]
+pub struct Inherit {
+    pub spec: Vec<String>,
+    pub container: Vec<String>,
+    pub labels: Globs,
+    pub annotations: Globs,
+    pub env: Globs,
+    pub volume_mounts: Globs,
+}
+
+impl Inherit {
+    pub fn compile(
+        spec: InheritSpec,
+        unknown_fields: bool,
+        at: &Trail<'_>,
+        faults: &mut Faults,
+    ) -> Self {
+        let mut fields = |key, names, shape: &Shape| {
+            let names: Vec<String> = OneOrMany::flatten(names);
+            for (index, name) in names.iter().enumerate() {
+                let at = at.key(key);
+                let at = at.index(index);
+                if let Some(help) = instead_of(name) {
+                    faults.push(
+                        Fault::error(&at, format!("`{name}` cannot be inherited")).advise(help),
+                    );
+                } else if shape.field(name).is_none() && !unknown_fields {
+                    let help = did_you_mean(name, shape.field_names())
+                        .or_else(|| Some(format!("a Pod has it at `{}`", POD.home_of(name)?)));
+                    faults.push(
+                        Fault::error(&at, format!("unknown field `{}`", name.escape_debug()))
+                            .help(help),
+                    );
+                }
+            }
+            names
+        };
+        let pod_fields = fields("spec", spec.spec, POD.at(&["spec"]));
+        let mut container = fields(
+            "container",
+            spec.container,
+            POD.at(&["spec", "containers"]).item(),
+        );
+        // Taking a whole list goes through the same guards as a glob does.
+        let mut globs = |field: &str, patterns| {
+            let whole = container.extract_if(.., |name| name == field).count() > 0;
+            Globs::new(
+                OneOrMany::flatten(patterns)
+                    .into_iter()
+                    .chain(whole.then(|| "*".to_owned())),
+            )
+        };
+        let (env, volume_mounts) = (
+            globs("env", spec.env),
+            globs("volumeMounts", spec.volume_mounts),
+        );
+        Self {
+            spec: pod_fields,
+            container,
+            labels: Globs::new(OneOrMany::flatten(spec.labels)),
+            annotations: Globs::new(OneOrMany::flatten(spec.annotations)),
+            env,
+            volume_mounts,
+        }
+    }
+}
+
+fn instead_of(field: &str) -> Option<&'static str> {
+    match field {
+        "containers" => Some("list the runner container's fields under `inherit.container`"),
+        "volumes" => Some("list mount paths under `inherit.volumeMounts`; each brings its volume"),
+        "nodeName" => Some("use `placement: sameNode`"),
+        "priority" => Some("inherit `priorityClassName`; the API server works out the priority"),
+        _ => None,
+    }
+}

@@ -1,0 +1,262 @@
+//! Telling documents apart by their content, and gathering their rules.
+
+use std::{collections::HashMap, path::Path as FilePath, sync::Arc};
+
+use serde_json::Value;
+
+use super::{Body, Group, Loaded, Native, Rule, config_map, hook_template, native};
+use crate::{
+    kyverno,
+    problem::{Fault, Faults, Problem, Text, did_you_mean},
+    shape::{Dialect, Reader, Shape},
+    yaml::{Node, Path, Trail},
+};
+
+pub fn file(origin: &str, content: &str) -> Loaded {
+    let mut loaded = Loaded::default();
+    let text = Text::new(origin, content);
+    let documents = text
+        .documents()
+        .map_err(|problem| loaded.problems.push(*problem))
+        .unwrap_or_default();
+    let stem = FilePath::new(origin)
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let mut bare = Gatherer::new(origin);
+    // What `kubectl get -o yaml` prints for several objects.
+    let documents = documents.iter().flat_map(|document| match kind(document) {
+        "List" | "ConfigMapList" => document.get("items").map_or(&[][..], Node::items),
+        _ => std::slice::from_ref(document),
+    });
+    for document in documents {
+        if kind(document) == "ConfigMap" {
+            config_map::load_document(&text, document, &mut loaded);
+        } else if !is_test_cases(document) && kind(document) != "Kustomization" {
+            bare.document(&text, document, &stem, Some(&[]));
+        }
+        loaded.problems.append(&mut bare.problems);
+    }
+    bare.finish(Group::default(), &mut loaded);
+    loaded
+}
+
+pub fn is_test_cases(document: &Node) -> bool {
+    document.get("cases").is_some() && document.get("rules").is_none()
+}
+
+fn kind(document: &Node) -> &str {
+    document
+        .get("kind")
+        .and_then(Node::text)
+        .unwrap_or_default()
+}
+
+/// Gathers the rules of one ConfigMap or file, in which a name may stand only once.
+pub struct Gatherer {
+    source: Arc<str>,
+    rules: Vec<Arc<Rule>>,
+    /// Each name, and the line that has it.
+    names: HashMap<String, String>,
+    pub problems: Vec<Problem>,
+}
+
+impl Gatherer {
+    pub fn new(source: &str) -> Self {
+        Self {
+            source: source.into(),
+            rules: Vec::new(),
+            names: HashMap::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    /// A hook template has no name or `match` of its own, so it gets `template_name` and `scale_sets`.
+    pub fn document(
+        &mut self,
+        text: &Text<'_>,
+        document: &Node,
+        template_name: &str,
+        scale_sets: Option<&[&str]>,
+    ) {
+        let mut faults = Faults::default();
+        let header = |key| (key, document.get(key).map_or(Value::Null, Node::to_json));
+        if document.get("rules").is_some() && kind(document).is_empty() {
+            self.native(text, document, &mut faults);
+        } else if kyverno::recognises(&["apiVersion", "kind"].map(header).into_iter().collect()) {
+            self.kyverno(text, document, &mut faults);
+        } else if hook_template::recognises(document)
+            || (kind(document) == "Pod" && scale_sets.is_some_and(|sets| !sets.is_empty()))
+        {
+            if scale_sets.is_none() {
+                let help = format!(
+                    "annotate the ConfigMap with {}: globs with commas between them, or \"*\" for all",
+                    config_map::SCALE_SETS
+                );
+                faults.push(
+                    Fault::error(
+                        &Trail::Root,
+                        "a hook template must say which scale sets it is for",
+                    )
+                    .help(help),
+                );
+            }
+            if let Some(rule) =
+                hook_template::compile(document, scale_sets.unwrap_or_default(), &mut faults)
+            {
+                let taken = self.names.contains_key(template_name);
+                let name = if taken {
+                    format!("{template_name}-{}", self.rules.len() + 1)
+                } else {
+                    template_name.to_owned()
+                };
+                self.add(
+                    name,
+                    Body::Native(Box::new(rule)),
+                    text.place(document.position),
+                    &Trail::Root,
+                    &mut faults,
+                );
+            }
+        } else {
+            faults.push(unrecognised(document));
+        }
+        self.problems.extend(text.problems(document, faults));
+    }
+
+    pub fn finish(mut self, group: Group, loaded: &mut Loaded) {
+        loaded.problems.append(&mut self.problems);
+        loaded.groups.push(Group {
+            rules: self.rules,
+            ..group
+        });
+    }
+
+    fn native(&mut self, text: &Text<'_>, document: &Node, faults: &mut Faults) {
+        let root = Trail::Root;
+        for (key, value) in document.entries() {
+            let at = root.key(&key.name);
+            if key.name == "rules" {
+                if value.items().is_empty() && !value.is_null() {
+                    Reader {
+                        dialect: Dialect::default(),
+                        faults,
+                        root: &native::SHAPE,
+                    }
+                    .conform(value, &Shape::List(Arc::new(Shape::Any)), &at);
+                }
+            // As in Compose and GitLab files, these keys are a place to keep anchors.
+            } else if !key.name.starts_with("x-")
+                && !key.name.starts_with('.')
+                && key.name != "$schema"
+            {
+                let help = if native::SHAPE.field(&key.name).is_some() {
+                    "it belongs in a rule: indent it"
+                } else {
+                    "only `rules` goes here, and anchors under keys that start with `x-`"
+                };
+                faults.push(
+                    Fault::error(&at, format!("unknown field `{}`", key.name.escape_debug()))
+                        .at_key()
+                        .advise(help),
+                );
+            }
+        }
+        let at = root.key("rules");
+        for (index, node) in document
+            .get("rules")
+            .map_or(&[][..], Node::items)
+            .iter()
+            .enumerate()
+        {
+            let (at, name) = (at.index(index), node.get("name"));
+            faults.rule = name
+                .and_then(Node::text)
+                .map(|name| name.escape_debug().to_string());
+            if let Some((rule_name, rule)) = Native::compile(node, &at, faults) {
+                let place = text.place(name.unwrap_or(node).position);
+                self.add(
+                    rule_name,
+                    Body::Native(Box::new(rule)),
+                    place,
+                    &at.key("name"),
+                    faults,
+                );
+            }
+        }
+    }
+
+    fn kyverno(&mut self, text: &Text<'_>, document: &Node, faults: &mut Faults) {
+        let (rules, findings) = kyverno::load(&document.to_json());
+        for finding in findings {
+            let fault = match finding.severity {
+                kyverno::Severity::Error => Fault::error(&Trail::Root, finding.message),
+                kyverno::Severity::Warning => Fault::warning(&Trail::Root, finding.message),
+            };
+            faults.push(Fault {
+                path: Path::from_pointer(&finding.pointer, document),
+                ..fault.help(finding.help)
+            });
+        }
+        for rule in rules {
+            let name = rule.name().to_owned();
+            self.add(
+                name,
+                Body::Kyverno(Box::new(rule)),
+                text.place(document.position),
+                &Trail::Root.key("metadata"),
+                faults,
+            );
+        }
+    }
+
+    fn add(
+        &mut self,
+        name: String,
+        body: Body,
+        place: String,
+        at: &Trail<'_>,
+        faults: &mut Faults,
+    ) {
+        if let Some(first) = self.names.get(&name) {
+            let fault = Fault::error(
+                at,
+                format!("the name `{}` is repeated", name.escape_debug()),
+            );
+            faults.push(fault.help(format!("rename this rule, or the one at {first}")));
+        } else {
+            self.names.insert(name.clone(), place);
+            self.rules.push(Arc::new(Rule {
+                name: name.into(),
+                source: self.source.clone(),
+                body,
+            }));
+        }
+    }
+}
+
+fn unrecognised(document: &Node) -> Fault {
+    let root = Trail::Root;
+    let misspelt = document
+        .entries()
+        .iter()
+        .find_map(|(key, _)| Some((&key.name, did_you_mean(&key.name, ["rules", "spec"])?)));
+    match (kind(document), misspelt) {
+        ("", Some((key, help))) => Fault::error(
+            &root.key(key),
+            format!("unknown field `{}`", key.escape_debug()),
+        )
+        .at_key()
+        .help(help),
+        ("", None) => Fault::error(
+            &root,
+            "this is not rules, a hook template or a Kyverno policy",
+        )
+        .advise("rules go in a list under a top-level `rules:`"),
+        (kind, _) => Fault::error(
+            &root.key("kind"),
+            format!("a {} holds no rules", kind.escape_debug()),
+        )
+        .advise("give rules, a ConfigMap of rules, a hook template or a Kyverno policy"),
+    }
+}

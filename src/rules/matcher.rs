@@ -1,0 +1,179 @@
+//! A compiled `match` or `exclude`.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Selector;
+
+use super::spec::{MatchSpec, OneOrMany};
+use crate::{
+    glob::Globs,
+    pod::Kind,
+    problem::{Fault, Faults},
+    yaml::Trail,
+};
+
+/// Conditions that must all hold, the cheap ones first.
+#[derive(Debug, Default)]
+pub struct Matcher {
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug)]
+pub enum Condition {
+    Pods(Vec<Kind>),
+    Text(Key, Globs),
+    Env(String, Globs),
+    Selector(Selector),
+    RunnerSelector(Selector),
+}
+
+/// The keys that compare one string with globs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    Namespaces,
+    Names,
+    Images,
+    ScaleSets,
+    /// Its globs are in lower case.
+    Repositories,
+    Workflows,
+    WorkflowRefs,
+    Jobs,
+}
+
+impl Key {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Names => "names",
+            Self::Images => "images",
+            Self::ScaleSets => "scaleSets",
+            Self::Repositories => "repositories",
+            Self::Workflows => "workflows",
+            Self::WorkflowRefs => "workflowRefs",
+            Self::Jobs => "jobs",
+        }
+    }
+
+    pub fn needs_job(self) -> bool {
+        matches!(
+            self,
+            Self::Repositories | Self::Workflows | Self::WorkflowRefs | Self::Jobs
+        )
+    }
+}
+
+impl Condition {
+    /// The key that it was written under.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Pods(_) => "pods",
+            Self::Text(key, _) => key.name(),
+            Self::Env(..) => "env",
+            Self::Selector(_) => "selector",
+            Self::RunnerSelector(_) => "runnerSelector",
+        }
+    }
+}
+
+impl Matcher {
+    pub fn compile(spec: MatchSpec, at: &Trail<'_>, faults: &mut Faults) -> Self {
+        let mut conditions = Vec::new();
+        conditions.extend(
+            spec.pods
+                .map(|kinds| Condition::Pods(some(kinds, &at.key("pods"), faults))),
+        );
+        let texts = [
+            (Key::Namespaces, spec.namespaces),
+            (Key::ScaleSets, spec.scale_sets),
+            (Key::Repositories, spec.repositories),
+            (Key::Names, spec.names),
+            (Key::Images, spec.images),
+            (Key::Workflows, spec.workflows),
+            (Key::WorkflowRefs, spec.workflow_refs),
+            (Key::Jobs, spec.jobs),
+        ];
+        for (key, patterns) in texts
+            .into_iter()
+            .filter_map(|(key, patterns)| Some((key, patterns?)))
+        {
+            let at = at.key(key.name());
+            let mut patterns = some(patterns, &at, faults);
+            if key == Key::Repositories {
+                patterns
+                    .iter_mut()
+                    .for_each(|pattern| pattern.make_ascii_lowercase());
+            }
+            if let Some(help) = patterns
+                .iter()
+                .find_map(|pattern| never_matches(key, pattern))
+            {
+                faults.push(Fault::warning(&at, "one of these can never match").advise(help));
+            }
+            conditions.push(Condition::Text(key, Globs::new(patterns)));
+        }
+        for (name, patterns) in spec.env.into_iter().flatten() {
+            let globs = Globs::new(some(patterns, &at.key("env").key(&name), faults));
+            conditions.push(Condition::Env(name, globs));
+        }
+        conditions
+            .extend(selector(spec.selector, &at.key("selector"), faults).map(Condition::Selector));
+        conditions.extend(
+            selector(spec.runner_selector, &at.key("runnerSelector"), faults)
+                .map(Condition::RunnerSelector),
+        );
+        conditions.shrink_to_fit();
+        Self { conditions }
+    }
+
+    pub fn globs(&self, key: Key) -> Option<&Globs> {
+        self.conditions
+            .iter()
+            .find_map(|condition| match condition {
+                Condition::Text(own, globs) if *own == key => Some(globs),
+                _ => None,
+            })
+    }
+
+    pub fn takes(&self, kind: Kind) -> bool {
+        self.conditions
+            .iter()
+            .any(|condition| matches!(condition, Condition::Pods(kinds) if kinds.contains(&kind)))
+    }
+}
+
+/// An empty list could mean everything or nothing, and a wrong guess may hand out an identity.
+fn some<T>(values: OneOrMany<T>, at: &Trail<'_>, faults: &mut Faults) -> Vec<T> {
+    if values.0.is_empty() {
+        faults.push(
+            Fault::error(at, "an empty list could mean all or none")
+                .advise("list a value, or remove the key"),
+        );
+    }
+    values.0
+}
+
+fn never_matches(key: Key, pattern: &str) -> Option<&'static str> {
+    match key {
+        Key::Namespaces | Key::Names | Key::ScaleSets | Key::Repositories
+            if pattern.contains(',') =>
+        {
+            Some("put several values in a list: [a, b]")
+        }
+        Key::Repositories if !pattern.contains(['/', '*', '?']) => {
+            Some("a repository is written with its owner: acme/trainer")
+        }
+        Key::Workflows if pattern.contains('/') => {
+            Some("a workflow is its file's name alone: ci.yml")
+        }
+        _ => None,
+    }
+}
+
+fn selector(spec: Option<LabelSelector>, at: &Trail<'_>, faults: &mut Faults) -> Option<Selector> {
+    let unusable = |error: kube::core::ParseExpressionError| {
+        Fault::error(at, error.0).advise("`In` and `NotIn` take `values`")
+    };
+    Selector::try_from(spec?)
+        .map_err(|error| faults.push(unusable(error)))
+        .ok()
+}
