@@ -1,0 +1,91 @@
+//! Warnings about results that the API server accepts, and that go wrong later.
+
+use serde_json::Value;
+
+use super::{
+    Subject,
+    journal::{self, Journal},
+};
+use crate::{
+    json::Json,
+    pod::{self, Kind},
+};
+
+pub fn give(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    if let Some(node) = pod::held_to(pod) {
+        about_node_selector(pod, node, subject, journal);
+        about_resources(pod, node, subject, journal);
+    }
+    if subject.kind == Some(Kind::Step) {
+        about_shared_devices(pod, subject, journal);
+    }
+}
+
+fn skips_scheduler(pod: &Value) -> bool {
+    !pod["spec"]["nodeName"].text().is_empty()
+}
+
+fn about_node_selector(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    let added = || {
+        pod["spec"]["nodeSelector"]
+            .entries()
+            .filter(|(key, value)| subject.pod["spec"]["nodeSelector"][key] != **value)
+    };
+    let fate = if skips_scheduler(pod) {
+        "the kubelet will fail it (NodeAffinity)"
+    } else {
+        "it will stay Pending"
+    };
+    let labels = subject
+        .facts
+        .node
+        .as_ref()
+        .filter(|known| known.name == node)
+        .map(|known| &known.labels);
+    let unmet: Vec<_> = added()
+        .filter(|(key, value)| {
+            labels.is_some_and(|labels| labels.get(*key).is_none_or(|label| value != &label))
+        })
+        .map(|(key, _)| key)
+        .collect();
+    if !unmet.is_empty() {
+        journal.warn(format!("nodeSelector {} does not match the node {node} that the pod is held to, so {fate}; see placement", journal::some_of(&unmet)));
+    } else if labels.is_none() && added().next().is_some() {
+        journal.warn(format!("the pod is held to the node {node}: unless that node matches the nodeSelector, {fate}; see placement"));
+    }
+    if skips_scheduler(pod) && pod::required_terms(pod) != pod::required_terms(subject.pod) {
+        journal.warn(format!("the pod is pinned to the node {node}: unless that node matches the node affinity, {fate}; see placement"));
+    }
+}
+
+fn about_resources(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    fn resources(pod: &Value) -> impl Iterator<Item = &Value> {
+        let all = pod::containers(pod)
+            .chain([&pod["spec"]])
+            .map(|owner| &owner["resources"]);
+        all.filter(|resources| resources.entries().next().is_some())
+    }
+    if skips_scheduler(pod)
+        && resources(pod).next().is_some()
+        && resources(pod).ne(resources(subject.pod))
+    {
+        journal.warn(format!(
+            "the pod is pinned to the node {node} by nodeName, so nothing checks that its resources fit: a full node fails it (OutOfcpu); see placement"
+        ));
+    }
+}
+
+/// A step runs while its workflow pod does, so the job holds two of each.
+fn about_shared_devices(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    let shares_a_rule = journal.applied().any(|rule| {
+        rule.native()
+            .is_some_and(|native| native.matches.takes(Kind::Workflow))
+    });
+    let is_shared = |device: &&str| match subject.facts.workflow_pod.known() {
+        Some(workflow_pod) => workflow_pod.devices.iter().any(|held| held == device),
+        None => shares_a_rule,
+    };
+    if let Some(device) = pod::devices(pod).find(is_shared) {
+        journal.warn(format!("this step and its workflow pod both get {device}, and they run at the same time: the step waits or fails unless another is free"));
+    }
+}

@@ -1,0 +1,126 @@
+//! Copying settings from the runner pod. Its credentials were dropped when it became a fact.
+
+use serde_json::{Value, json};
+
+use crate::{
+    json::Json,
+    merge::{self, fill_field},
+    pod,
+    rules::Inherit,
+    shape::POD,
+};
+
+/// With these, ARC or podtailor would take the pod for one of its own.
+const IDENTIFYING_KEYS: [&str; 6] = [
+    pod::IS_RUNNER_LABEL,
+    pod::RUNNER_LABEL,
+    "app.kubernetes.io/component",
+    "app.kubernetes.io/part-of",
+    "pod-template-hash",
+    "runner-spec-hash",
+];
+const IDENTIFYING_PREFIXES: [&str; 2] = ["actions.github.com/", "podtailor.dev/"];
+const WORK_PATH: &str = "/home/runner/_work";
+
+pub fn copy(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Result<(), merge::Error> {
+    for (section, globs) in [
+        ("labels", &inherit.labels),
+        ("annotations", &inherit.annotations),
+    ] {
+        for (key, value) in runner["metadata"][section]
+            .entries()
+            .filter(|(key, _)| globs.matches(key) && !is_identifying(key))
+        {
+            pod.make(&["metadata", section])
+                .make_map()
+                .entry(key)
+                .or_insert_with(|| value.clone());
+        }
+    }
+    for field in &inherit.spec {
+        fill_field(
+            pod.make(&["spec"]),
+            POD.at(&["spec"]),
+            field,
+            &runner["spec"][field],
+        )?;
+    }
+
+    let source = pod::container(runner, pod::RUNNER_CONTAINER);
+    let env = source["env"]
+        .items()
+        .iter()
+        .filter(|variable| inherit.env.matches(variable["name"].text()));
+    let lists =
+        json!({"env": env.collect::<Vec<_>>(), "volumeMounts": mounts(inherit, runner, pod)});
+    let Some(job) = pod::job_container_mut(pod) else {
+        return Ok(());
+    };
+    let fields = inherit
+        .container
+        .iter()
+        .map(|field| (field, &source[field]));
+    fields
+        .chain(lists.entries())
+        .try_for_each(|(field, value)| {
+            fill_field(job, POD.at(&["spec", "containers"]).item(), field, value)
+        })
+}
+
+fn is_identifying(key: &str) -> bool {
+    IDENTIFYING_KEYS.contains(&key)
+        || IDENTIFYING_PREFIXES
+            .iter()
+            .any(|prefix| key.starts_with(prefix))
+}
+
+/// The mounts to give the job's container. Their volumes are added to `pod`.
+fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Vec<Value> {
+    let offered = pod::container(runner, pod::RUNNER_CONTAINER)["volumeMounts"].items();
+    let is_work = |name: &Value| {
+        name == pod::WORK_VOLUME
+            || offered
+                .iter()
+                .any(|mount| mount["name"] == *name && mount["mountPath"] == WORK_PATH)
+    };
+    let mut mounts = Vec::new();
+    for mount in offered.iter().filter(|mount| {
+        inherit.volume_mounts.matches(mount["mountPath"].text()) && !is_work(&mount["name"])
+    }) {
+        let job = pod::container(pod, pod::JOB_CONTAINER);
+        if job.is_null()
+            || job["volumeMounts"]
+                .items()
+                .iter()
+                .any(|own| own["mountPath"] == mount["mountPath"])
+        {
+            continue;
+        }
+        if let Some(volume) = runner["spec"]["volumes"]
+            .items()
+            .iter()
+            .find(|volume| volume["name"] == mount["name"])
+        {
+            let mut mount = mount.clone();
+            *mount.make(&["name"]) =
+                add_volume(volume.clone(), pod.make(&["spec", "volumes"]).make_list());
+            mounts.push(mount);
+        }
+    }
+    mounts
+}
+
+/// Adds `volume` under a name that no other volume has, and returns that name.
+fn add_volume(mut volume: Value, volumes: &mut Vec<Value>) -> Value {
+    while volumes
+        .iter()
+        .any(|own| own["name"] == volume["name"] && *own != volume)
+    {
+        *volume.make(&["name"]) = format!("runner-{}", volume["name"].text()).into();
+    }
+    let name = volume["name"].clone();
+    if !volumes.contains(&volume) {
+        volumes.push(volume);
+    }
+    name
+}

@@ -1,0 +1,64 @@
+//! Keeping requests and limits in step where a rule set only one of them.
+//!
+//! The other may be a LimitRange's default, which a webhook cannot tell from the pod's own.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::{
+    engine::{defects::must_equal_limit, journal::Journal},
+    json::Json,
+    pod,
+    quantity::Quantity,
+};
+
+pub fn repair(pod: &mut Value, arrived: &Value, journal: &mut Journal<'_>) {
+    let before: HashMap<_, _> = pod::containers(arrived)
+        .map(|container| (container["name"].text(), &container["resources"]))
+        .collect();
+    pod::for_each_container(pod, |container| {
+        let name = container["name"].text();
+        let before = before.get(name).copied().unwrap_or(&Value::Null);
+        if container["resources"] == *before {
+            return;
+        }
+        let requests = container["resources"]["requests"].entries();
+        let moves: Vec<_> = requests
+            .filter_map(|(resource, _)| {
+                Some((
+                    resource.clone(),
+                    side_to_move(resource, &container["resources"], before)?,
+                ))
+            })
+            .collect();
+        let name = name.to_owned();
+        for (resource, (from, to)) in moves {
+            let amount = container["resources"][from][&resource].clone();
+            if !std::mem::replace(container.make(&["resources", to, &resource]), amount).is_null() {
+                journal.warn(format!("container {name}: resources.{to}.{resource} was moved to meet the {from} that a rule set"));
+            }
+        }
+    });
+}
+
+/// The side that a rule set, and the side that must follow it.
+fn side_to_move(
+    resource: &str,
+    now: &Value,
+    before: &Value,
+) -> Option<(&'static str, &'static str)> {
+    let amount = |resources: &Value, side: &str| Quantity::of(&resources[side][resource]);
+    let (request, limit) = (amount(now, "requests")?, amount(now, "limits"));
+    let conflict = if must_equal_limit(resource) {
+        limit != Some(request)
+    } else {
+        limit.is_some_and(|limit| request > limit)
+    };
+    let is_set = |side| amount(now, side).is_some() && amount(now, side) != amount(before, side);
+    match (conflict, is_set("requests"), is_set("limits")) {
+        (true, true, false) => Some(("requests", "limits")),
+        (true, false, true) => Some(("limits", "requests")),
+        _ => None,
+    }
+}
