@@ -1,0 +1,96 @@
+//! The commands. Each exits with 0 if all is well, 1 if the input is wrong or a check failed, and 2 on bad usage.
+
+mod apply;
+mod check;
+mod render;
+mod schema;
+mod serve;
+mod test;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anstream::eprintln;
+use clap::{CommandFactory, Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhook
+    Serve(Box<serve::Options>),
+    /// Show what rules do to a pod, and why, with no cluster
+    Apply(Box<apply::Options>),
+    /// Load rules and report every problem
+    Check(check::Options),
+    /// Run test cases against rules, with no cluster
+    Test(test::Options),
+    /// Print the JSON Schema of a rules file, for editors
+    Schema,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command that the process's arguments name.
+#[must_use]
+pub fn run() -> ExitCode {
+    match Cli::parse().command.run() {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        // As in `podtailor schema | head`.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("{}", render::severities(&format!("error: {error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    /// Whether all was well.
+    fn run(self) -> anyhow::Result<bool> {
+        match self {
+            Self::Serve(options) => block_on(serve::run(*options)).map(|()| true),
+            Self::Apply(options) => apply::run(&options),
+            Self::Check(options) => check::run(&options),
+            Self::Test(options) => test::run(&options),
+            Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "podtailor", &mut script);
+                print(&script)
+            }
+        }
+    }
+}
+
+fn print(bytes: &[u8]) -> anyhow::Result<bool> {
+    io::stdout().write_all(bytes)?;
+    Ok(true)
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    /// Enough for tens of thousands of admissions a second. A thread for each core of a large node only costs memory.
+    const MAX_WORKERS: usize = 4;
+    let workers = std::thread::available_parallelism()?
+        .get()
+        .clamp(2, MAX_WORKERS);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .build()?
+        .block_on(work)
+}

@@ -1,0 +1,153 @@
+//! `podtailor apply`
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use clap::ValueEnum;
+
+use super::{check, render};
+use crate::{
+    diff,
+    engine::Verdict,
+    facts::Job,
+    offline::{self, Given, Scenario},
+    rules::RuleSet,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A file or folder of rules
+    #[arg(
+        long,
+        required = true,
+        env = "PODTAILOR_RULES",
+        value_name = "PATH",
+        value_delimiter = ','
+    )]
+    rules: Vec<PathBuf>,
+    /// A Pod or an AdmissionReview, in YAML or JSON; - for standard input; or a built-in pod: workflow-0.7, workflow-0.7-scheduler, workflow-0.8, step-0.7, step-0.8, runner
+    file: PathBuf,
+    /// Print only the resulting Pod, or the JSON Patch, on standard output
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Output>,
+    /// The pod's namespace [default: its own, or "default"]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// ConfigMaps of this namespace reach only its own pods, as in serve
+    #[arg(long, value_name = "NAMESPACE")]
+    rules_namespace: Vec<String>,
+    /// Refuse a workflow pod that no rule matches, as in serve
+    #[arg(long)]
+    require_match: bool,
+    /// The runner's Pod and EphemeralRunner, and if wanted its Node and workflow pod; or "runner" for the built-in one
+    #[arg(long, value_name = "FILE", help_heading = FACTS)]
+    runner: Vec<PathBuf>,
+    /// The runner's scale set
+    #[arg(long, value_name = "NAME", help_heading = FACTS)]
+    scale_set: Option<String>,
+    /// The runner's node
+    #[arg(long, value_name = "NAME", help_heading = FACTS)]
+    node: Option<String>,
+    /// The job's repository, such as acme/trainer
+    #[arg(long, value_name = "OWNER/NAME", help_heading = FACTS)]
+    repository: Option<String>,
+    /// The workflow's file, such as ci.yml
+    #[arg(long, value_name = "NAME", help_heading = FACTS)]
+    workflow: Option<String>,
+    /// The workflow's ref, such as refs/heads/main
+    #[arg(long, value_name = "REF", help_heading = FACTS)]
+    workflow_ref: Option<String>,
+    /// The job's display name
+    #[arg(long, value_name = "NAME", help_heading = FACTS)]
+    job: Option<String>,
+    /// The workflow run's id
+    #[arg(long, value_name = "NUMBER", help_heading = FACTS)]
+    run_id: Option<i64>,
+    /// A variable of the job's container
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = FACTS)]
+    env: Vec<(String, String)>,
+}
+
+const FACTS: &str = "Facts, which a cluster would supply";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Json,
+    Yaml,
+    Patch,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE")
+}
+
+pub fn run(options: &Options) -> anyhow::Result<bool> {
+    let Some(loaded) = check::load(&options.rules) else {
+        return Ok(false);
+    };
+    let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
+    let scenario = Scenario::new(
+        offline::read_one(&options.file, Path::new(""))?,
+        options.given()?,
+    )?;
+    let outcome = scenario.decide(&rules, options.require_match);
+
+    let explanation = render::explanation(&scenario, &rules, &outcome);
+    let result = match &outcome.verdict {
+        Verdict::Changed(object) => Some(object),
+        Verdict::Unchanged => Some(&scenario.object),
+        Verdict::Denied(_) => None,
+    };
+    let Some(output) = options.output else {
+        let changes = result
+            .map(|result| render::changes(&scenario.object, result))
+            .unwrap_or_default();
+        write!(
+            anstream::stdout(),
+            "{explanation}{}{changes}",
+            if changes.is_empty() { "" } else { "\n" }
+        )?;
+        return Ok(result.is_some());
+    };
+    anstream::eprint!("{explanation}");
+    let Some(result) = result else {
+        return Ok(false);
+    };
+    let text = match output {
+        Output::Json => format!("{result:#}\n"),
+        Output::Yaml => render::yaml(result),
+        Output::Patch => {
+            serde_json::to_string_pretty(&diff::between(&scenario.object, result))? + "\n"
+        }
+    };
+    super::print(text.as_bytes())
+}
+
+impl Options {
+    fn given(&self) -> Result<Given, offline::Error> {
+        let objects = self
+            .runner
+            .iter()
+            .map(|path| offline::read(path, Path::new("")))
+            .collect::<Result<Vec<_>, _>>()?;
+        let text = |value: &Option<String>| value.clone().unwrap_or_default();
+        Ok(Given {
+            objects: objects.concat(),
+            namespace: self.namespace.clone(),
+            scale_set: self.scale_set.clone(),
+            node: self.node.clone(),
+            job: Job {
+                repository: text(&self.repository),
+                workflow: text(&self.workflow),
+                workflow_ref: text(&self.workflow_ref),
+                name: text(&self.job),
+                run_id: self.run_id.unwrap_or_default(),
+            },
+            env: self.env.iter().cloned().collect(),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! `podtailor check`
+
+use std::{io::Write, path::PathBuf};
+
+use super::render;
+use crate::{
+    problem,
+    rules::{self, Loaded},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Files or folders of rules, ConfigMaps of rules, hook templates or Kyverno policies; - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<bool> {
+    let Some(loaded) = load(&options.paths) else {
+        return Ok(false);
+    };
+    let warnings = if loaded.problems.is_empty() {
+        String::new()
+    } else {
+        format!(", with {}", render::count(loaded.problems.len(), "warning"))
+    };
+    writeln!(
+        anstream::stdout(),
+        "ok: {}{warnings}",
+        render::count(loaded.rules().count(), "rule")
+    )?;
+    Ok(true)
+}
+
+/// Prints every problem, and returns the rules unless one of those was an error.
+pub fn load(paths: &[PathBuf]) -> Option<Loaded> {
+    let loaded = rules::load_paths(paths);
+    if !loaded.problems.is_empty() {
+        anstream::eprintln!(
+            "{}\n",
+            render::severities(&problem::reports(&loaded.problems))
+        );
+    }
+    if loaded.is_broken() {
+        anstream::eprintln!(
+            "the rules do not load: {}",
+            render::count(loaded.errors().count(), "error")
+        );
+        return None;
+    }
+    Some(loaded)
+}

@@ -1,0 +1,201 @@
+//! `podtailor serve`: starts each part, and hands the routes to the server.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use clap::ValueEnum;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    certificates,
+    cluster::{Cluster, client, events::Events, runners::Runners, watch::Watches},
+    server::{self, Readiness},
+    sources::{self, Live},
+    webhook::{self, Admitter, Reporter, Webhook},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Read and watch rules in this file or folder instead of ConfigMaps; then no cluster is needed
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES",
+        value_name = "PATH",
+        value_delimiter = ','
+    )]
+    rules: Vec<PathBuf>,
+    /// podtailor's own namespace, whose rules reach every pod. With --rules, giving it connects to the cluster [default: the pod's, or the kubeconfig's]
+    #[arg(long, env = "PODTAILOR_NAMESPACE")]
+    namespace: Option<String>,
+    /// Also take rules from this namespace, for its own pods alone
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    rules_namespace: Vec<String>,
+    /// A namespace of runners, in which --headroom and --caches work
+    #[arg(
+        long,
+        env = "PODTAILOR_RUNNER_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    runner_namespace: Vec<String>,
+    /// Refuse a workflow pod that no rule matches
+    #[arg(long, env = "PODTAILOR_REQUIRE_MATCH", value_parser = clap::builder::BoolishValueParser::new())]
+    require_match: bool,
+    /// How long an admission may wait for a runner or job that a rule needs
+    #[arg(long, env = "PODTAILOR_FACT_TIMEOUT", value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    fact_timeout: Duration,
+    /// The ConfigMap in which last good rules outlive the process
+    #[arg(
+        long,
+        env = "PODTAILOR_LAST_GOOD_CONFIG_MAP",
+        value_name = "NAME",
+        default_value = "podtailor-last-good"
+    )]
+    last_good_config_map: String,
+    /// The Lease by which replicas elect the one that runs the controllers
+    #[arg(
+        long,
+        env = "PODTAILOR_LEASE",
+        value_name = "NAME",
+        default_value = "podtailor"
+    )]
+    lease: String,
+    #[arg(
+        long,
+        env = "PODTAILOR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+    /// error, warn, info or debug
+    #[arg(
+        long,
+        env = "PODTAILOR_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    log_level: tracing::Level,
+    #[command(flatten)]
+    server: server::Options,
+    #[command(flatten)]
+    certificates: certificates::Options,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    start_logging(options.log_format, options.log_level);
+    let mut registry = Registry::with_prefix("podtailor");
+    let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
+    let cluster = connect(&options, &mut registry).await?;
+
+    let own_namespace = cluster.as_ref().map(|cluster| &cluster.namespace);
+    let tenants: Vec<_> = options
+        .rules_namespace
+        .iter()
+        .filter(|namespace| Some(*namespace) != own_namespace)
+        .cloned()
+        .collect();
+    let rules = Live::new(&tenants, &mut registry);
+    match &cluster {
+        Some(cluster) if options.rules.is_empty() => sources::config_maps::start(
+            cluster,
+            &options.last_good_config_map,
+            rules.clone(),
+            readiness.gate("rules"),
+        ),
+        _ => sources::files::start(options.rules.clone(), rules.clone())?,
+    }
+    let runners = cluster
+        .as_ref()
+        .map(|cluster| Arc::new(Runners::start(cluster, &readiness)));
+
+    // With rules from files, nothing is installed in the cluster to keep a certificate in.
+    let home = cluster.as_ref().filter(|_| options.rules.is_empty());
+    let home = home.map(
+        |Cluster {
+             client,
+             namespace,
+             watches,
+             ..
+         }| certificates::Cluster {
+            client,
+            namespace,
+            watches,
+        },
+    );
+    let certificate =
+        certificates::start(&options.certificates, home, &readiness, &mut registry).await?;
+
+    let events = cluster.as_ref().map(|cluster| cluster.events.clone());
+    let reporter = Reporter::new(rules.metrics.clone(), events, &mut registry);
+    let admitter = Admitter::new(runners, options.require_match, options.fact_timeout);
+    let routes = webhook::router(Webhook {
+        rules,
+        admitter,
+        reporter,
+    });
+    Ok(server::run(
+        &options.server,
+        certificate,
+        routes,
+        readiness,
+        registry,
+        shutdown,
+    )
+    .await?)
+}
+
+/// Trying rules from files must not reach into whichever cluster the kubeconfig happens to name.
+async fn connect(
+    options: &Options,
+    registry: &mut Registry,
+) -> Result<Option<Cluster>, client::Error> {
+    if !options.rules.is_empty()
+        && options.namespace.is_none()
+        && options.runner_namespace.is_empty()
+    {
+        return Ok(None);
+    }
+    let client = client::connect().await?;
+    let namespace = options
+        .namespace
+        .clone()
+        .unwrap_or_else(|| client.default_namespace().to_owned());
+    Ok(Some(Cluster {
+        namespace,
+        watches: Watches::new(registry),
+        events: Events::start(client.clone()),
+        client,
+    }))
+}
+
+/// Libraries stay silent: kube logs the text of an object that it cannot parse.
+fn start_logging(format: LogFormat, level: tracing::Level) {
+    let subscriber =
+        tracing_subscriber::registry().with(Targets::new().with_target("podtailor", level));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false);
+    match format {
+        LogFormat::Text => subscriber
+            .with(lines.with_ansi(io::stderr().is_terminal()))
+            .init(),
+        LogFormat::Json => subscriber.with(lines.json().flatten_event(true)).init(),
+    }
+}

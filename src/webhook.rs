@@ -1,0 +1,108 @@
+//! The HTTPS routes. They know AdmissionReview, and nothing about merging.
+
+mod admit;
+mod report;
+mod review;
+mod validate;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::State,
+    http::Uri,
+    response::Response,
+    routing::{get, post},
+};
+use tokio::time::Instant;
+
+use self::review::{Answer, Request};
+pub use self::{admit::Admitter, report::Reporter};
+use crate::{
+    diff,
+    engine::{self, Verdict},
+    pod::Kind,
+    server::Body,
+    sources::Live,
+};
+
+/// What the API server allows unless it says otherwise.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that a registration can ask for.
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Webhook {
+    pub rules: Live,
+    pub admitter: Admitter,
+    pub reporter: Reporter,
+}
+
+pub fn router(webhook: Webhook) -> Router {
+    Router::new()
+        .route("/mutate", post(mutate))
+        .route("/validate", post(validate::handle))
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(Arc::new(webhook))
+}
+
+async fn mutate(State(webhook): State<Arc<Webhook>>, uri: Uri, Body(body): Body) -> Response {
+    let started = Instant::now();
+    match Request::parse(&body) {
+        Ok(request) => webhook.answer(&request, started, timeout(&uri)).await,
+        Err(refusal) => {
+            webhook.reporter.invalid(&refusal, started);
+            refusal.into_response()
+        }
+    }
+}
+
+impl Webhook {
+    async fn answer(&self, request: &Request, started: Instant, timeout: Duration) -> Response {
+        let snapshot = self.rules.snapshot();
+        let (outcome, facts) = match request.creation() {
+            Some(("", "Pod")) => {
+                let (outcome, facts) = self
+                    .admitter
+                    .admit(&snapshot.rules, request, started, timeout)
+                    .await;
+                (outcome, Some(facts))
+            }
+            Some(("batch", "Job")) => (
+                engine::step_job::decide(
+                    &snapshot.rules,
+                    &request.object,
+                    request.namespace(),
+                    &request.user_info,
+                ),
+                None,
+            ),
+            _ => (engine::Outcome::unchanged(), None),
+        };
+        let mut answer = match &outcome.verdict {
+            Verdict::Unchanged => Answer::allow(&request.uid),
+            Verdict::Changed(object) => {
+                Answer::patch(&request.uid, &diff::between(&request.object, object))
+            }
+            Verdict::Denied(denial) => Answer::deny(&request.uid, denial.to_string()),
+        };
+        let is_ours = facts.is_some() && Kind::of(&request.object).is_some();
+        let broken = snapshot.warnings(request.namespace()).filter(|_| is_ours);
+        answer.warn(outcome.warnings.iter().map(String::as_str).chain(broken));
+        self.reporter
+            .decision(request, &outcome, facts.as_ref(), started);
+        answer.into_response()
+    }
+}
+
+/// The API server passes what is left of its patience, rounded up, as `?timeout=10s`.
+fn timeout(uri: &Uri) -> Duration {
+    let given = uri
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .find_map(|pair| pair.strip_prefix("timeout="));
+    given
+        .and_then(|text| humantime::parse_duration(text).ok())
+        .unwrap_or(DEFAULT_TIMEOUT)
+        .min(MAX_TIMEOUT)
+}

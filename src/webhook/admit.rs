@@ -1,0 +1,115 @@
+//! Asking the engine about a pod, and fetching what it needs, inside the request's deadline.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::review::Request;
+use crate::{
+    cluster::runners::Runners,
+    engine::{self, Admission, Need, Outcome},
+    facts::{Facts, Gap, Identity, Topic},
+    pod::Kind,
+    rules::RuleSet,
+};
+
+/// Half of the connections, so that admissions which wait can never crowd out the others.
+const MAX_WAITING: usize = 256;
+/// The API server rounds the time it has left up to a whole second, and the answer must still reach it.
+const MARGIN: Duration = Duration::from_millis(1200);
+
+pub struct Admitter {
+    runners: Option<Arc<Runners>>,
+    require_match: bool,
+    fact_timeout: Duration,
+    waiting: Semaphore,
+}
+
+impl Admitter {
+    pub fn new(runners: Option<Arc<Runners>>, require_match: bool, fact_timeout: Duration) -> Self {
+        Self {
+            runners,
+            require_match,
+            fact_timeout,
+            waiting: Semaphore::new(MAX_WAITING),
+        }
+    }
+
+    pub async fn admit<'r>(
+        &self,
+        rules: &'r RuleSet,
+        request: &Request,
+        started: Instant,
+        timeout: Duration,
+    ) -> (Outcome<'r>, Facts) {
+        let patience = self.fact_timeout.min(timeout.saturating_sub(MARGIN));
+        let mut facts = self.facts(request, None);
+        loop {
+            let admission = Admission {
+                pod: &request.object,
+                namespace: request.namespace(),
+                user_info: &request.user_info,
+                facts: &facts,
+                require_match: self.require_match,
+                explain: false,
+            };
+            match engine::decide(rules, admission) {
+                Ok(outcome) => return (outcome, facts),
+                Err(Need::Fact(topic)) => {
+                    facts = self.wait_for(topic, request, started, patience).await
+                }
+            }
+        }
+    }
+
+    fn facts(&self, request: &Request, given_up: Option<&str>) -> Facts {
+        let (pod, namespace) = (&request.object, request.namespace());
+        match &self.runners {
+            _ if Kind::of(pod) == Some(Kind::Runner) => Facts::of_runner_pod(pod),
+            Some(runners) => runners.facts(
+                pod,
+                namespace,
+                &Identity::of(pod, namespace, &request.user_info),
+                given_up,
+            ),
+            None => {
+                Facts::missing("no runner is known, since podtailor is not connected to a cluster")
+            }
+        }
+    }
+
+    /// Facts in which `topic` is no longer pending. After a timeout, nothing is.
+    async fn wait_for(
+        &self,
+        topic: Topic,
+        request: &Request,
+        started: Instant,
+        patience: Duration,
+    ) -> Facts {
+        let (Some(runners), Ok(_place)) = (&self.runners, self.waiting.try_acquire()) else {
+            return self.facts(
+                request,
+                Some(&format!(
+                    "at once, and {MAX_WAITING} admissions were waiting already"
+                )),
+            );
+        };
+        let mut changes = runners.changes();
+        loop {
+            let facts = self.facts(request, None);
+            if facts.gap(topic) != Some(Gap::Pending) {
+                return facts;
+            }
+            if Instant::now() >= started + patience
+                || timeout_at(started + patience, changes.changed())
+                    .await
+                    .is_err()
+            {
+                return self.facts(request, Some(&format!("within {patience:?}")));
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Saying what happened: a line in the log, metrics, and Events on the runner pod.
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::review::{Refusal, Request};
+use crate::{
+    cluster::events::{self, Events},
+    engine::{Outcome, Status, Verdict},
+    facts::{Facts, Identity},
+    pod,
+    sources::RuleMetrics,
+};
+
+pub struct Reporter {
+    patched: Counter,
+    unchanged: Counter,
+    denied: Counter,
+    invalid: Counter,
+    duration: Histogram,
+    rules: RuleMetrics,
+    events: Option<Events>,
+}
+
+impl Reporter {
+    pub fn new(rules: RuleMetrics, events: Option<Events>, registry: &mut Registry) -> Self {
+        let admissions = Family::<[(&str, &str); 1], Counter>::default();
+        let [patched, unchanged, denied, invalid] = ["patched", "unchanged", "denied", "invalid"]
+            .map(|result| admissions.get_or_create_owned(&[("result", result)]));
+        // From 100 µs to 13 s: an admission that waits for a job takes seconds.
+        let duration = Histogram::new(exponential_buckets(0.0001, 2.0, 18));
+        registry.register("admissions", "Calls to /mutate, by result", admissions);
+        registry.register_with_unit(
+            "admission_duration",
+            "Time from a request's last byte to its answer",
+            Unit::Seconds,
+            duration.clone(),
+        );
+        Self {
+            patched,
+            unchanged,
+            denied,
+            invalid,
+            duration,
+            rules,
+            events,
+        }
+    }
+
+    pub fn invalid(&self, refusal: &Refusal, started: Instant) {
+        self.invalid.inc();
+        self.duration.observe(started.elapsed().as_secs_f64());
+        warn!(result = "invalid", reason = refusal.reason, "admission");
+    }
+
+    pub fn decision(
+        &self,
+        request: &Request,
+        outcome: &Outcome<'_>,
+        facts: Option<&Facts>,
+        started: Instant,
+    ) {
+        let (counter, result, reason) = match &outcome.verdict {
+            Verdict::Changed(_) => (&self.patched, "patched", None),
+            Verdict::Unchanged => (&self.unchanged, "unchanged", None),
+            Verdict::Denied(denial) => (&self.denied, "denied", Some(denial.public())),
+        };
+        counter.inc();
+        for (rule, status) in &outcome.reports {
+            match status {
+                Status::Applied | Status::Audited(_) | Status::Refused => self.rules.hit(rule),
+                Status::Failed(_) | Status::Missing(_) => self.rules.error(rule),
+                Status::Unmatched(_) => {}
+            }
+        }
+        let took = started.elapsed();
+        self.duration.observe(took.as_secs_f64());
+        info!(
+            namespace = request.namespace(),
+            pod = pod::name(&request.object),
+            kind = (request.kind() != "Pod").then(|| request.kind()),
+            result,
+            rules = outcome
+                .applied()
+                .map(|rule| &*rule.name)
+                .collect::<Vec<_>>()
+                .join(","),
+            reason,
+            warnings = (!outcome.warnings.is_empty()).then(|| outcome.warnings.join(" | ")),
+            dry_run = request.is_dry_run().then_some(true),
+            micros = u64::try_from(took.as_micros()).unwrap_or(u64::MAX),
+            "admission"
+        );
+        if let Some(events) = self.events.as_ref().filter(|_| !request.is_dry_run()) {
+            tell_runner(events, request, outcome, facts);
+        }
+    }
+}
+
+/// The hooks hide the API server's answer and delete the pod, so the runner is where users can look.
+fn tell_runner(events: &Events, request: &Request, outcome: &Outcome<'_>, facts: Option<&Facts>) {
+    let denial = match &outcome.verdict {
+        Verdict::Denied(denial) => Some(denial),
+        _ if outcome.warnings.is_empty() => return,
+        _ => None,
+    };
+    let (name, uid) = match (
+        Identity::of(&request.object, request.namespace(), &request.user_info),
+        facts.and_then(|facts| facts.runner.known()),
+    ) {
+        (Identity::Proven { name, uid }, _) => (name, uid),
+        (Identity::Claimed(name), Some(runner)) => (name, runner.uid.as_str()),
+        _ => return,
+    };
+    let (runner, pod) = (
+        events::reference("Pod", request.namespace(), name, uid),
+        pod::name(&request.object),
+    );
+    if let Some(denial) = denial {
+        events.warn(&runner, "PodDenied", &format!("{pod}: {denial}"));
+    }
+    for warning in &outcome.warnings {
+        events.warn(&runner, "PodWarning", &format!("{pod}: {warning}"));
+    }
+}
