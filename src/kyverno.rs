@@ -26,6 +26,8 @@ mod references;
 mod scope;
 mod source;
 mod template;
+#[cfg(test)]
+mod tests;
 mod units;
 mod value;
 
@@ -131,6 +133,7 @@ impl Rule {
         match (outcome, draft) {
             (Outcome::Unmet(reason), _) => Ok(Verdict::Skipped(reason.to_owned())),
             (Outcome::Ran, Cow::Owned(result)) if result != *pod => {
+                budget::check_growth(pod, &result)?;
                 *pod = result;
                 Ok(Verdict::Applied)
             }

@@ -8,6 +8,8 @@ use wildmatch::WildMatch;
 
 /// Some twenty copies of the largest request that an API server takes (3 MiB).
 const MAX_BYTES: usize = 64 << 20;
+/// No rule may grow a pod past this, or a chain of rules could. etcd stores at most 1.5 MiB of it.
+const MAX_POD_BYTES: usize = 8 << 20;
 /// A fifth of a webhook's default timeout. It catches slow work that makes no data, such as a regex.
 const MAX_TIME: Duration = Duration::from_secs(2);
 /// A Pod is about 12 deep. Every walk over a value recurses, so this bounds the stack.
@@ -23,6 +25,8 @@ pub enum Exceeded {
     Time,
     #[error("it makes a value nested more than {MAX_DEPTH} deep")]
     Depth,
+    #[error("it makes the pod larger than {} MiB", MAX_POD_BYTES >> 20)]
+    Pod,
 }
 
 /// Once it is exceeded it stays so, which lets a predicate say `false` and leave the error to the caller.
@@ -75,6 +79,14 @@ impl Budget {
     }
 }
 
+pub fn check_growth(before: &Value, after: &Value) -> Result<(), Exceeded> {
+    let bytes = weigh(after, 0)?;
+    if bytes > MAX_POD_BYTES && bytes > weigh(before, 0)? {
+        return Err(Exceeded::Pod);
+    }
+    Ok(())
+}
+
 /// Roughly the bytes of a value that stands `depth` levels down.
 pub fn weigh(value: &Value, depth: usize) -> Result<usize, Exceeded> {
     if depth > MAX_DEPTH {
@@ -89,5 +101,22 @@ pub fn weigh(value: &Value, depth: usize) -> Result<usize, Exceeded> {
             Ok(sum + NODE_BYTES + key.len() + weigh(field, depth + 1)?)
         }),
         _ => Ok(NODE_BYTES),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_deadline_nothing_more_is_granted() {
+        let budget = Budget {
+            deadline: Instant::now()
+                .checked_sub(Duration::from_millis(1))
+                .unwrap(),
+            ..Budget::new()
+        };
+        assert!(matches!(budget.check(), Err(Exceeded::Time)));
+        assert!(!budget.wildcard("*", "a"));
     }
 }

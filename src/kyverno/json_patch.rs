@@ -139,7 +139,8 @@ fn add(parent: &mut Value, path: &[String], addition: Value) -> Option<()> {
         *parent = addition;
         return Some(());
     };
-    if parent.is_null() {
+    let is_new = parent.is_null();
+    if is_new {
         *parent = if step == "-" || step.parse::<i64>().is_ok() {
             Value::Array(Vec::new())
         } else {
@@ -152,7 +153,7 @@ fn add(parent: &mut Value, path: &[String], addition: Value) -> Option<()> {
             let existing = index(step, items.len()).filter(|_| !rest.is_empty());
             let at = match existing {
                 Some(at) => at,
-                None if step == "-" => items.len(),
+                None if step == "-" || is_new => items.len(),
                 None => index(step, items.len() + 1)?,
             };
             if existing.is_none() {

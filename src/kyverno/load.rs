@@ -8,6 +8,9 @@ use super::mutation::Step;
 use super::source::{Loaded, Source};
 use super::{Finding, Policy, Rule, Severity};
 
+/// Some thousands of lines of YAML.
+const MAX_POLICY_BYTES: usize = 512 << 10;
+
 const RULE_KEYS: &[&str] = &[
     "name",
     "match",
@@ -45,11 +48,23 @@ pub fn load(document: &Value) -> (Vec<Rule>, Vec<Finding>) {
 }
 
 fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<Rule>> {
-    if budget::weigh(document.value, 0).is_err() {
-        return Err(document.error(format!("the policy is nested more than {MAX_DEPTH} deep")));
+    let spec = document.field("spec");
+    match budget::weigh(spec.value, 0) {
+        Err(_) => {
+            return Err(spec.error(format!("the policy is nested more than {MAX_DEPTH} deep")));
+        }
+        Ok(bytes) if bytes > MAX_POLICY_BYTES => {
+            return Err(spec
+                .error(format!(
+                    "the policy takes more than {} KiB in memory",
+                    MAX_POLICY_BYTES >> 10
+                ))
+                .with_help("split it into several"));
+        }
+        Ok(_) => {}
     }
     let policy = load_policy(document)?;
-    let listed = document.field("spec").field("rules");
+    let listed = spec.field("rules");
     let mut rules = Vec::new();
     listed.each(|source| {
         match load_rule(source, &policy, findings) {

@@ -34,8 +34,20 @@ fn each_filter<T>(
     block: &Source<'_>,
     load: impl Fn(&Source<'_>) -> Loaded<T>,
 ) -> Loaded<(bool, Vec<T>)> {
+    const KEYS: [&str; 6] = [
+        "any",
+        "all",
+        "resources",
+        "subjects",
+        "roles",
+        "clusterRoles",
+    ];
+    block.only_keys(&KEYS)?;
     for (key, needs_all) in [("any", false), ("all", true)] {
-        let filters = block.field(key).each(&load)?;
+        let filters = block.field(key).each(|filter| {
+            filter.only_keys(&KEYS[2..])?;
+            load(filter)
+        })?;
         if !filters.is_empty() {
             return Ok((needs_all, filters));
         }
@@ -58,8 +70,14 @@ impl Matcher {
             let (needs_all, filters) = each_filter(&rule.field(key), Filter::load)?;
             Ok(Block { needs_all, filters })
         };
+        let include: Block = block("match")?;
+        if include.filters.iter().any(Filter::is_empty) {
+            return Err(rule
+                .field("match")
+                .error("`match` has an empty filter, which takes no pod"));
+        }
         Ok(Self {
-            include: block("match")?,
+            include,
             exclude: block("exclude")?,
         })
     }
@@ -83,7 +101,8 @@ impl Matcher {
             return Err(format!("`match` differs in `{key}`"));
         }
         let excluded = self.exclude.filters.iter();
-        let excluded = excluded.map(|filter| filter.difference(pod, request, false).is_none());
+        let excluded = excluded
+            .map(|filter| !filter.is_empty() && filter.difference(pod, request, false).is_none());
         if combine(self.exclude.needs_all, excluded) {
             return Err("`exclude` takes the pod".to_owned());
         }

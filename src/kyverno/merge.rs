@@ -1,5 +1,7 @@
 //! The strategic merge of Kustomize, which Kyverno uses. Unlike kubectl's, it puts a patch's entries first.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
@@ -64,6 +66,8 @@ fn merge(field: &str, current: Value, patch: Value) -> Result<Value, Error> {
         (Value::Object(_) | Value::Array(_), _) | (_, Value::Object(_) | Value::Array(_)) => {
             Err(failure(field, "the pod has another type of value there"))
         }
+        // Kustomize keeps the quotes of the value that it overwrites.
+        (Value::String(_), scalar) => Ok(value::text(&scalar).into()),
         (_, scalar) => Ok(scalar),
     }
 }
@@ -123,6 +127,7 @@ fn merge_list(field: &str, mut current: Vec<Value>, mut patch: Vec<Value>) -> Re
 
     // Of entries with one identity, the last stands in the place of the first.
     let mut kept: IndexMap<_, _> = current.into_iter().map(|e| (identity.of(&e), e)).collect();
+    let places = places(&kept);
     let mut first: IndexMap<_, Value> = IndexMap::new();
     for entry in patch {
         let id = identity.of(&entry);
@@ -133,7 +138,7 @@ fn merge_list(field: &str, mut current: Vec<Value>, mut patch: Vec<Value>) -> Re
             ));
         }
         let slot = match identity {
-            Identity::Keys(..) => match find_loosely(&kept, &id) {
+            Identity::Keys(..) => match find_loosely(&kept, &places, &id) {
                 Some(index) => &mut kept[index],
                 None => first.entry(id).or_default(),
             },
@@ -165,9 +170,19 @@ impl Identity {
     }
 }
 
-fn find_loosely(entries: &IndexMap<Id, Value>, id: &Id) -> Option<usize> {
+/// Where the first entry with each first key stands.
+fn places(entries: &IndexMap<Id, Value>) -> HashMap<String, usize> {
+    let ids = entries.keys().enumerate().rev();
+    ids.map(|(index, id)| (id.0.clone(), index)).collect()
+}
+
+fn find_loosely(
+    entries: &IndexMap<Id, Value>,
+    places: &HashMap<String, usize>,
+    id: &Id,
+) -> Option<usize> {
     entries.get_index_of(id).or_else(|| match id.1.as_str() {
-        "" => entries.keys().position(|other| other.0 == id.0),
+        "" => places.get(&id.0).copied(),
         _ => entries.get_index_of(&(id.0.clone(), String::new())),
     })
 }

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::budget::Budget;
@@ -21,6 +23,10 @@ pub enum Operator {
     All {
         member: bool,
     },
+    /// The deprecated `In`, or its negation.
+    Subset {
+        holds: bool,
+    },
     Order(fn(Ordering) -> bool),
     DurationOrder(fn(Ordering) -> bool),
 }
@@ -32,9 +38,9 @@ const NAMES: [(&str, Operator); 18] = [
     ("NotEqual", Operator::NotEquals),
     ("AnyIn", Operator::Any { member: true }),
     ("AllIn", Operator::All { member: true }),
-    ("In", Operator::All { member: true }),
+    ("In", Operator::Subset { holds: true }),
     ("AnyNotIn", Operator::Any { member: false }),
-    ("NotIn", Operator::Any { member: false }),
+    ("NotIn", Operator::Subset { holds: false }),
     ("AllNotIn", Operator::All { member: false }),
     ("GreaterThan", Operator::Order(Ordering::is_gt)),
     ("GreaterThanOrEquals", Operator::Order(Ordering::is_ge)),
@@ -74,9 +80,11 @@ impl Operator {
             Self::Any { member } => {
                 memberships(key, value, budget).is_some_and(|found| found.contains(&member))
             }
+            Self::All { .. } if value.is_number() || value.is_boolean() => false,
             Self::All { member } => {
                 memberships(key, value, budget).is_some_and(|found| !found.contains(&!member))
             }
+            Self::Subset { holds } => is_subset(key, value, budget) == Some(holds),
             Self::Order(accepts) => order(key, value).is_some_and(accepts),
             Self::DurationOrder(accepts) => duration_order(key, value).is_some_and(accepts),
         }
@@ -105,6 +113,7 @@ fn order(key: &Value, value: &Value) -> Option<Ordering> {
     written_duration_order(key, value)
         .or_else(|| Some(Quantity::parse(key.as_str()?)?.order(Quantity::parse(value.as_str()?)?)))
         .or_else(|| value::numeric(key)?.partial_cmp(&value::numeric(value)?))
+        .or_else(|| written_duration_order(&value::numeric(key)?.into(), value))
         .or_else(|| Some(Version::parse(key.as_str()?)?.cmp(&Version::parse(value.as_str()?)?)))
 }
 
@@ -123,25 +132,32 @@ fn duration_order(key: &Value, value: &Value) -> Option<Ordering> {
     Some(read(key)?.cmp(&read(value)?))
 }
 
-/// For each key, whether the value holds it. Wildcards count on both sides.
+fn keys(key: &Value) -> Option<Vec<Cow<'_, str>>> {
+    match key {
+        Value::Null | Value::Object(_) => None,
+        Value::Array(keys) => Some(keys.iter().map(value::text).collect()),
+        scalar => Some(vec![value::text(scalar)]),
+    }
+}
+
+/// For each key, whether the value holds it. In a list, wildcards count on both sides.
 fn memberships(key: &Value, value: &Value, budget: &Budget) -> Option<Vec<bool>> {
-    let keys: Vec<Cow<'_, str>> = match key {
-        Value::Null | Value::Object(_) => return None,
-        Value::Array(keys) => keys.iter().map(value::text).collect(),
-        scalar => vec![value::text(scalar)],
-    };
+    let keys = keys(key)?;
     let members: Vec<Cow<'_, str>> = match value {
         Value::Array(members) => members.iter().map(value::text).collect(),
+        Value::String(text) if keys == [text.as_str()] => return Some(vec![true]),
         Value::String(range) if pattern::is_range(range) => {
             let within = |key: &Cow<'_, str>| pattern::text_matches(range, key, budget);
             return Some(keys.iter().map(within).collect());
         }
-        // A list may come as JSON in a string.
-        Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| vec![text.into()]),
+        // A string of JSON must hold a list of strings: `"1"` and `"true"` do not.
+        Value::String(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
+            serde_json::from_str(text).ok()?
+        }
+        Value::String(text) => vec![text.into()],
         Value::Number(_) | Value::Bool(_) if key.is_array() => vec![value::text(value)],
         _ => return None,
     };
-    // The one exception: a lone key is not a pattern for a lone value.
     let both_ways = key.is_array() || value.is_array();
     let mut found = Vec::new();
     for key in &keys {
@@ -151,4 +167,25 @@ fn memberships(key: &Value, value: &Value, budget: &Budget) -> Option<Vec<bool>>
         }));
     }
     Some(found)
+}
+
+/// Knows no ranges, and wildcards only for a lone key.
+fn is_subset(key: &Value, value: &Value, budget: &Budget) -> Option<bool> {
+    let keys = keys(key)?;
+    let members: HashSet<Cow<'_, str>> = match value {
+        Value::Array(_) if !key.is_array() => return memberships(key, value, budget)?.pop(),
+        Value::Array(members) => members
+            .iter()
+            .map(|m| m.as_str().map(Cow::from))
+            .collect::<Option<_>>()?,
+        Value::String(text) if keys == [text.as_str()] => return Some(true),
+        Value::String(pattern)
+            if !key.is_array() && budget.wildcard(pattern, &value::text(key)) =>
+        {
+            return Some(true);
+        }
+        Value::String(text) => serde_json::from_str(text).ok()?,
+        _ => return None,
+    };
+    Some(keys.iter().all(|key| members.contains(key)))
 }

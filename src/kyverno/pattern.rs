@@ -125,7 +125,9 @@ fn holds(term: &str, text: Option<&str>, budget: &Budget) -> bool {
     };
     let is = |bound, accepts: fn(Ordering) -> bool| order(bound).is_some_and(accepts);
 
-    if let Some(bound) = term.strip_prefix(">=") {
+    if budget.check().is_err() {
+        false
+    } else if let Some(bound) = term.strip_prefix(">=") {
         is(bound, Ordering::is_ge)
     } else if let Some(bound) = term.strip_prefix("<=") {
         is(bound, Ordering::is_le)

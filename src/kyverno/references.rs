@@ -1,10 +1,11 @@
 //! What a patch says about its own place, settled at load: `$(./../name)` and `{{ @ }}`.
 
-use std::fmt::Write;
-
 use serde_json::Value;
 
 use super::anchors::Anchor;
+
+/// What a reference may stand for. A few characters must not be able to grow into megabytes.
+const MAX_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
@@ -21,20 +22,28 @@ pub struct Place<'a> {
 
 impl Place<'_> {
     /// The expression that `@` stands for: the same place in the pod.
-    pub fn in_pod(self) -> String {
-        let mut expression = "request.object".to_owned();
-        for step in self.path {
-            // Writing to a string cannot fail.
-            let _ = match step {
-                Step::Key(key) => write!(expression, ".{}", Value::from(Anchor::split(key).1)),
-                Step::Index(index) => write!(expression, "[{index}]"),
-            };
+    pub fn in_pod(self) -> Result<String, String> {
+        let steps = self.path.iter().map(|step| match step {
+            Step::Key(key) => format!(".{}", Value::from(Anchor::split(key).1)),
+            Step::Index(index) => format!("[{index}]"),
+        });
+        let path: String = steps.collect();
+        if path.len() > MAX_BYTES {
+            return Err(format!(
+                "the path that `@` stands for is longer than {MAX_BYTES} bytes"
+            ));
         }
-        expression
+        Ok(format!("request.object{path}"))
     }
 
-    fn follow(&self, relative: &str) -> Option<&str> {
-        let mut path = self.path.to_vec();
+    fn follow(&self, reference: &str) -> Option<&str> {
+        let (mut path, relative) = match reference.strip_prefix('/') {
+            Some(absolute) => (
+                Vec::new(),
+                absolute.strip_prefix("mutate/patchStrategicMerge/")?,
+            ),
+            None => (self.path.to_vec(), reference),
+        };
         for step in relative.split('/').filter(|step| *step != ".") {
             match step {
                 ".." => drop(path.pop()?),
@@ -43,17 +52,15 @@ impl Place<'_> {
         }
         let found = path.iter().try_fold(self.patch, |value, step| match step {
             Step::Index(index) => value.get(index),
-            Step::Key(wanted) => {
-                let named = |key| Anchor::split(key).1 == Anchor::split(wanted).1;
-                Some(value.as_object()?.iter().find(|(key, _)| named(key))?.1)
-            }
+            Step::Key(key) => value.get(key).or_else(|| {
+                ["", "+", "<"]
+                    .iter()
+                    .find_map(|sign| value.get(format!("{sign}({key})")))
+            }),
         });
-        found?.as_str()
+        found?.as_str().filter(|text| text.len() <= MAX_BYTES)
     }
 }
-
-/// A ConfigMap holds no more, so only references can make a longer string.
-const MAX_LENGTH: usize = 1 << 20;
 
 /// Fills in references and turns `\$(` into `$(`. Kubernetes' own `$(VARIABLE)` is left alone.
 pub fn expand(text: &str, place: Option<Place<'_>>) -> Result<String, String> {
@@ -62,22 +69,21 @@ pub fn expand(text: &str, place: Option<Place<'_>>) -> Result<String, String> {
     while let Some((before, after)) = rest.split_once("$(") {
         let escaped = before.strip_suffix('\\');
         expanded.push_str(escaped.unwrap_or(before));
-        let is_reference =
-            escaped.is_none() && (after.starts_with("./") || after.starts_with("../"));
+        let is_reference = escaped.is_none()
+            && ["./", "../", "/"]
+                .iter()
+                .any(|start| after.starts_with(start));
         if let Some(place) = place.filter(|_| is_reference)
             && let Some((path, after)) = after.split_once(')')
         {
             let found = place.follow(path);
-            expanded.push_str(
-                found.ok_or_else(|| format!("`$({path})` names no string of this patch"))?,
-            );
+            expanded.push_str(found.ok_or_else(|| {
+                format!("`$({path})` names no string of this patch of up to {MAX_BYTES} bytes")
+            })?);
             rest = after;
         } else {
             expanded.push_str("$(");
             rest = after;
-        }
-        if expanded.len() > MAX_LENGTH {
-            return Err("its references make this string longer than 1 MiB".to_owned());
         }
     }
     Ok(expanded + rest)

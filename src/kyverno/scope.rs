@@ -118,10 +118,9 @@ impl<'a> Scope<'a> {
             "request" => {
                 let mut fields = Map::new();
                 for field in REQUEST_FIELDS {
-                    fields.insert(
-                        field.to_owned(),
-                        self.budget().copy(&*self.request(field)?)?,
-                    );
+                    if let Ok(value) = self.request(field) {
+                        fields.insert(field.to_owned(), self.budget().copy(&value)?);
+                    }
                 }
                 fields.into()
             }
@@ -134,7 +133,9 @@ impl<'a> Scope<'a> {
         let request = self.run.request;
         Ok(Cow::Owned(match field {
             "object" => return Ok(Cow::Borrowed(self.object)),
-            "userInfo" => return Ok(Cow::Borrowed(request.user_info)),
+            "userInfo" if !request.user_info.is_null() => {
+                return Ok(Cow::Borrowed(request.user_info));
+            }
             "oldObject" => Value::Null,
             "operation" => "CREATE".into(),
             "namespace" => request.namespace.into(),

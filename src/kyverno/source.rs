@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::{Finding, Severity, value};
 
+/// Longer than any key of a Pod. Everything under a key holds a copy of it.
+const MAX_POINTED_KEY: usize = 512;
+
 /// A part of a policy, or the first problem in it.
 pub type Loaded<T> = Result<T, Finding>;
 
@@ -23,14 +26,11 @@ impl<'a> Source<'a> {
 
     /// An absent field is null, and its findings point at its parent.
     pub fn field(&self, key: &str) -> Self {
-        let pointer = match self.value.get(key) {
-            Some(_) => format!(
-                "{}/{}",
-                self.pointer,
-                key.replace('~', "~0").replace('/', "~1")
-            ),
-            None => self.pointer.clone(),
-        };
+        let mut pointer = self.pointer.clone();
+        if self.value.get(key).is_some() && key.len() <= MAX_POINTED_KEY {
+            pointer.push('/');
+            pointer.push_str(&key.replace('~', "~0").replace('/', "~1"));
+        }
         Self {
             value: &self.value[key],
             pointer,

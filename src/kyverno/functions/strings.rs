@@ -1,10 +1,12 @@
 //! Functions on strings.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use jmespath::Variable;
 use ring::digest;
 use serde_json::Value;
 
@@ -83,7 +85,8 @@ fn parse_json(call: &Call<'_>) -> Returned {
     let text = call.string(0)?;
     call.budget
         .spend(text.len().saturating_mul(NODE_BYTES / 2))?;
-    serde_json::from_str(text).map_err(|_| call.fail("the text is not JSON"))
+    let parsed = Variable::from_json(text).map_err(|_| call.fail("the text is not JSON"))?;
+    Ok(super::from_variable(&parsed))
 }
 
 fn parse_yaml(call: &Call<'_>) -> Returned {
@@ -158,7 +161,7 @@ fn to_boolean(call: &Call<'_>) -> Returned {
 }
 
 fn trim(call: &Call<'_>) -> Returned {
-    let cut: std::collections::HashSet<char> = call.string(1)?.chars().collect();
+    let cut: HashSet<char> = call.string(1)?.chars().collect();
     Ok(call.string(0)?.trim_matches(|c| cut.contains(&c)).into())
 }
 

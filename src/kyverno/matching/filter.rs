@@ -66,14 +66,6 @@ fn names_pods(selector: &str) -> bool {
 
 impl Filter {
     pub fn load(filter: &Source<'_>) -> Loaded<Self> {
-        filter.only_keys(&[
-            "resources",
-            "subjects",
-            "roles",
-            "clusterRoles",
-            "any",
-            "all",
-        ])?;
         if !may_take_pods(filter)? {
             return Ok(Self(vec![("kinds", Test::Known(false))]));
         }
@@ -98,10 +90,11 @@ impl Filter {
         if let Some(subjects) = given(filter, "subjects") {
             tests.push(("subjects", Test::Subjects(subjects.each(subject)?)));
         }
-        if tests.is_empty() {
-            tests.push(("resources", Test::Known(false)));
-        }
         Ok(Self(tests))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn takes_creation(&self) -> bool {

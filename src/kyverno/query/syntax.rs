@@ -12,6 +12,9 @@ const MAX_HEIGHT: usize = 256;
 /// A bracket takes about as much stack as this many operators.
 const BRACKET_HEIGHT: usize = 4;
 
+/// Only a value from the pod can make an expression this long, and its tokens take far more memory.
+const MAX_BYTES: usize = 1 << 20;
+
 /// An open bracket, and a bound on how tall the tree inside it is.
 #[derive(Default)]
 struct Level {
@@ -36,11 +39,14 @@ pub fn escape(text: &str) -> String {
 
 /// Raw strings become JSON literals, and the commas that Kyverno lets a hash omit are put in.
 pub fn normalise(text: &str) -> Result<String, String> {
+    if text.len() > MAX_BYTES {
+        return Err("it is longer than 1 MiB".to_owned());
+    }
     let mut normal = String::new();
     let mut outer: Vec<Level> = Vec::new();
     let mut level = Level::default();
-    // Where the last name began.
-    let mut name_start = 0;
+    // Where the last name began, until a colon has made it a key.
+    let mut name_start = None;
     let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
         match character {
@@ -49,20 +55,23 @@ pub fn normalise(text: &str) -> Result<String, String> {
                 continue;
             }
             '"' | '`' => {
-                name_start = normal.len();
+                name_start = Some(normal.len());
                 copy_quoted(character, &mut characters, &mut normal);
                 continue;
             }
             _ if is_word(character) => {
-                name_start = normal.len();
+                let start = *name_start.insert(normal.len());
                 normal.push(character);
                 normal.extend(std::iter::from_fn(|| characters.next_if(|c| is_word(*c))));
-                check_name(&normal, name_start, characters.clone())?;
+                check_name(&normal, start, characters.clone())?;
                 continue;
             }
-            ':' if level.is_hash && !normal[..name_start].trim_end().ends_with(['{', ',']) => {
-                normal.insert(name_start, ',');
-                name_start += 1;
+            ':' if level.is_hash => {
+                if let Some(start) = name_start.take()
+                    && !normal[..start].trim_end().ends_with(['{', ','])
+                {
+                    normal.insert(start, ',');
+                }
             }
             '(' | '[' | '{' => {
                 level.chain += BRACKET_HEIGHT;

@@ -67,7 +67,7 @@ impl Marked {
             // `{{-` asks that the result not be scanned again, and here none is.
             let body = inside[..end].trim().trim_start_matches('-').trim();
             let body = match place {
-                Some(place) if body == "@" => Cow::from(place.in_pod()),
+                Some(place) if body == "@" => Cow::from(place.in_pod()?),
                 _ => body.into(),
             };
             let mark = format!("{MARK_START}{}{MARK_END}", self.expressions.len());
