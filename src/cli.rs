@@ -1,6 +1,7 @@
 //! The commands. Each exits with 0 if all is well, 1 if the input is wrong or a check failed, and 2 on bad usage.
 
 mod apply;
+mod caches;
 mod check;
 mod render;
 mod schema;
@@ -32,6 +33,8 @@ enum Command {
     Check(check::Options),
     /// Run test cases against rules, with no cluster
     Test(test::Options),
+    /// List the claims of the cache pools
+    Caches(caches::Options),
     /// Print the JSON Schema of a rules file, for editors
     Schema,
     /// Print the completions for a shell
@@ -67,6 +70,7 @@ impl Command {
             Self::Apply(options) => apply::run(&options),
             Self::Check(options) => check::run(&options),
             Self::Test(options) => test::run(&options),
+            Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

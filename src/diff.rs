@@ -59,7 +59,7 @@ impl<'a> Differ<'a> {
                 Pair::Kept(old, new) if old == new => {}
                 Pair::Kept(old, new) => self.at_index(index, |differ| differ.value(old, new)),
                 Pair::Swapped(_, new) => {
-                    self.at_index(index, |differ| differ.emit("replace", Some(new)))
+                    self.at_index(index, |differ| differ.emit("replace", Some(new)));
                 }
                 Pair::Added(new) => self.at_index(index, |differ| differ.emit("add", Some(new))),
                 Pair::Removed(_) => {

@@ -5,6 +5,7 @@
 //! ```
 
 mod advice;
+mod caches;
 mod defects;
 mod inherit;
 mod journal;
@@ -21,7 +22,10 @@ mod tests;
 
 use serde_json::Value;
 
-pub use self::journal::{Denial, Status};
+pub use self::{
+    caches::{Loans, Want},
+    journal::{Denial, Status},
+};
 use self::{journal::Journal, subject::Subject};
 use crate::{
     facts::{Facts, Identity, Topic},
@@ -39,6 +43,8 @@ pub struct Admission<'a> {
     pub namespace: &'a str,
     pub user_info: &'a Value,
     pub facts: &'a Facts,
+    /// The answer to [`Need::Claims`], once there is one.
+    pub loans: Option<&'a Loans>,
     /// Refuse a workflow pod that no rule matched.
     pub require_match: bool,
     /// Also report the rules that did not match, and why not.
@@ -49,6 +55,11 @@ pub struct Admission<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Fact(Topic),
+    /// Claims for `pod`, which is the result so far.
+    Claims {
+        wants: Vec<Want>,
+        pod: Value,
+    },
 }
 
 #[derive(Debug)]
@@ -104,6 +115,7 @@ pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcom
             "no rule matches this workflow pod, and --require-match is on",
         ));
     }
+    caches::attach_claims(&mut pod, &subject, &mut journal)?;
     if pod == *admission.pod {
         return Ok(journal.close(None));
     }

@@ -10,6 +10,7 @@
 //!
 //! The interface is the `podtailor` command. This library exports nothing else.
 
+mod caches;
 mod certificates;
 mod cli;
 mod cluster;

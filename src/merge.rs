@@ -220,7 +220,7 @@ impl List {
         match self.merge {
             ListMerge::Containers => containers::merge(&self.entries, items, context)?,
             ListMerge::Keyed { key, qualifier } => {
-                keyed::merge(&self.entries, key, qualifier, items, context)?
+                keyed::merge(&self.entries, key, qualifier, items, context)?;
             }
             merge => {
                 let unwanted = self.build(true, context)?;

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use serde_json::{Value, json};
 
 use crate::{
-    engine::{self, Admission, Outcome},
+    engine::{self, Admission, Loans, Outcome},
     facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
     json::Json,
     pod::{self, Kind},
@@ -168,10 +168,11 @@ impl Scenario {
                 namespace,
                 user_info,
                 facts,
+                loans: Some(&Loans::new()),
                 require_match,
                 explain: true,
             };
-            // No fact is pending here, so the engine has nothing to ask for.
+            // Nothing is pending here, so the engine has nothing to ask for.
             engine::decide(rules, admission).unwrap_or_else(|_| Outcome::unchanged())
         }
     }
@@ -183,7 +184,7 @@ impl Given {
         for object in &self.objects {
             match object["kind"].text() {
                 "Pod" if Kind::of(object) == Some(Kind::Workflow) => {
-                    workflow_pod = Some(object.clone())
+                    workflow_pod = Some(object.clone());
                 }
                 "Pod" | "" if object["spec"].is_object() => runner = Some(object.clone()),
                 "EphemeralRunner" => job = Job::of(object),

@@ -1,5 +1,6 @@
 //! Text in, a checked and compiled [`RuleSet`] out, whether the text was rules, a hook template or a Kyverno policy.
 
+mod caches;
 mod config_map;
 mod files;
 mod hook_template;
@@ -8,18 +9,21 @@ mod inherit;
 mod load;
 mod matcher;
 mod native;
+mod phrase;
 mod spec;
 
 use std::sync::Arc;
 
 use self::index::Index;
 pub use self::{
+    caches::{Cache, Pool},
     config_map::{ConfigMap, LABEL, load_config_map},
     files::{File, find_files, load_file, load_paths},
     inherit::Inherit,
     load::is_test_cases,
     matcher::{Condition, Key, Matcher},
-    native::{Message, Native},
+    native::Native,
+    phrase::Phrase,
     spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RulesFile},
 };
 use crate::{facts::Facts, kyverno, problem::Problem};

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    certificates,
-    cluster::{Cluster, client, events::Events, runners::Runners, watch::Watches},
+    caches, certificates,
+    cluster::{Cluster, client, events::Events, lease, runners::Runners, watch::Watches},
     server::{self, Readiness},
     sources::{self, Live},
     webhook::{self, Admitter, Reporter, Webhook},
@@ -49,6 +49,9 @@ pub struct Options {
         value_delimiter = ','
     )]
     runner_namespace: Vec<String>,
+    /// Keep pools of claims for rules' caches, in each --runner-namespace
+    #[arg(long, env = "PODTAILOR_CACHES", value_parser = clap::builder::BoolishValueParser::new())]
+    caches: bool,
     /// Refuse a workflow pod that no rule matches
     #[arg(long, env = "PODTAILOR_REQUIRE_MATCH", value_parser = clap::builder::BoolishValueParser::new())]
     require_match: bool,
@@ -125,6 +128,36 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .as_ref()
         .map(|cluster| Arc::new(Runners::start(cluster, &readiness)));
 
+    let leads = options.caches;
+    anyhow::ensure!(
+        !leads || !options.runner_namespace.is_empty(),
+        "--headroom and --caches work in each --runner-namespace: give at least one"
+    );
+    let controllers = cluster.as_ref().filter(|_| leads).map(|cluster| {
+        (
+            cluster,
+            lease::campaign(
+                cluster.client.clone(),
+                &cluster.namespace,
+                &options.lease,
+                shutdown.clone(),
+            ),
+        )
+    });
+    let lender = controllers
+        .as_ref()
+        .filter(|_| options.caches)
+        .map(|(cluster, leadership)| {
+            caches::start(
+                cluster,
+                &options.runner_namespace,
+                rules.clone(),
+                leadership.clone(),
+                &readiness,
+                &mut registry,
+            )
+        });
+
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
     let home = home.map(
@@ -144,7 +177,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let events = cluster.as_ref().map(|cluster| cluster.events.clone());
     let reporter = Reporter::new(rules.metrics.clone(), events, &mut registry);
-    let admitter = Admitter::new(runners, options.require_match, options.fact_timeout);
+    let admitter = Admitter::new(runners, lender, options.require_match, options.fact_timeout);
     let routes = webhook::router(Webhook {
         rules,
         admitter,

@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub struct Runners {
-    runners: View<Runner>,
+    pods: View<Runner>,
     jobs: View<Job>,
     workflow_pods: View<WorkflowPod>,
     nodes: View<Node>,
@@ -31,7 +31,7 @@ impl Runners {
     pub fn start(cluster: &Cluster, readiness: &Readiness) -> Self {
         let changed = watch::Sender::new(());
         Self {
-            runners: View::start(
+            pods: View::start(
                 cluster,
                 None,
                 readiness.gate("runner pods"),
@@ -80,7 +80,7 @@ impl Runners {
         };
         // A runner that was made again has its old name, and may not have been seen on its node yet.
         let runner = self
-            .runners
+            .pods
             .get(namespace, name)
             .filter(|runner| uid.is_none_or(|uid| runner.uid == uid));
         let Some(runner) = runner.filter(|runner| runner.node.is_some() || given_up.is_some())

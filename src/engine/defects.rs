@@ -152,13 +152,13 @@ fn of_container(container: &Value, volumes: &HashSet<&str>, report: &mut impl Fn
         };
         match Quantity::of(&resources["requests"][resource]) {
             _ if pod::is_device(resource) && !limit.is_whole() => {
-                report(format!("asks for part of a {resource}"))
+                report(format!("asks for part of a {resource}"));
             }
             Some(request) if request > limit => {
-                report(format!("requests more {resource} than its limit"))
+                report(format!("requests more {resource} than its limit"));
             }
             Some(request) if request < limit && must_equal_limit(resource) => {
-                report(format!("must request as much {resource} as its limit"))
+                report(format!("must request as much {resource} as its limit"));
             }
             _ => {}
         }

@@ -73,7 +73,7 @@ pub fn place(
     }
     match placement {
         Placement::SameNode => {
-            merge::require_terms(pod, &[json!({"matchFields": [is("metadata.name", node)]})])?
+            merge::require_terms(pod, &[json!({"matchFields": [is("metadata.name", node)]})])?;
         }
         Placement::PreferSameNode => prefer(pod, node, subject, journal),
         Placement::Keep | Placement::AnyNode => {}

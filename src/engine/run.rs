@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Value, json};
 
 use super::{
-    ANNOTATION, Status, Subject, defects, inherit,
+    ANNOTATION, Status, Subject, caches, defects, inherit,
     journal::{self, Journal},
     placement, repair,
 };
@@ -18,7 +18,7 @@ use crate::{
     kyverno,
     merge::{self, Context},
     pod::{self, Kind},
-    rules::{Body, HostPorts, Message, Mode, Native, OnFailure, Rule},
+    rules::{Body, HostPorts, Mode, Native, OnFailure, Phrase, Rule},
 };
 
 /// The resulting pod, unless a rule refused it.
@@ -145,18 +145,13 @@ impl<'a, 'r> Run<'a, 'r> {
 
     fn enforce(&mut self, rule: &'r Rule, native: &Native) -> Result<(), String> {
         if let Some(message) = &native.deny {
-            let reason = match message {
-                Message::Plain(text) => text.clone(),
-                // The rule means to refuse, whatever became of its wording.
-                Message::Computed(template) => match template.evaluate(self.subject) {
-                    Ok(Value::String(text)) => text,
-                    Ok(other) => other.to_string(),
-                    Err(error) => format!("refused, with a message that failed: {error}"),
-                },
-            };
+            // The rule means to refuse, whatever became of its wording.
+            let reason = message
+                .evaluate(self.subject)
+                .unwrap_or_else(|error| format!("refused, with a message that failed: {error}"));
             self.journal.report(rule, Status::Refused);
             self.journal
-                .deny(rule, reason, matches!(message, Message::Computed(_)));
+                .deny(rule, reason, matches!(message, Phrase::Computed(_)));
             return Ok(());
         }
         let checkpoint = (native.on_error == OnFailure::Skip).then(|| self.pod.clone());
@@ -224,7 +219,7 @@ impl<'a, 'r> Run<'a, 'r> {
             .map_err(|error| error.to_string())?
         {
             kyverno::Verdict::Skipped(reason) => {
-                self.journal.explain(rule, || Status::Unmatched(reason))
+                self.journal.explain(rule, || Status::Unmatched(reason));
             }
             kyverno::Verdict::Applied => {
                 self.finished_policy = policy_rule.first_match_only().then(|| policy_rule.policy());
@@ -282,6 +277,7 @@ fn change(
             }
         });
     }
+    caches::mount(&rule.caches, pod, subject);
     if let Some(patch) = &rule.merge {
         patch.merge_into(pod, context)?;
     }

@@ -62,7 +62,7 @@ pub fn rules<'r>(
         {
             Answer::Yes => selected.push(rule),
             Answer::No(reason) => {
-                journal.explain(rule, || Status::Unmatched(reason.describe(subject)))
+                journal.explain(rule, || Status::Unmatched(reason.describe(subject)));
             }
             Answer::Failed(error) => journal.fail(rule, error.to_string()),
             Answer::Needs(topic) => {

@@ -53,10 +53,10 @@ impl Alternatives {
     pub fn drop_rivals(self, map: &mut Map<String, Value>, field: &str) {
         match self {
             Self::Profile if self.has_rival(map, "localhostProfile") => {
-                drop(map.remove("localhostProfile"))
+                drop(map.remove("localhostProfile"));
             }
             _ if self.has_rival(map, field) => {
-                map.retain(|other, _| other == field || !self.includes(other))
+                map.retain(|other, _| other == field || !self.includes(other));
             }
             _ => {}
         }

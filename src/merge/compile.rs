@@ -130,7 +130,7 @@ impl<'a> Compiler<'a> {
         let template = Template::compile(text)
             .map_err(|mistake| {
                 self.faults
-                    .push(Fault::error(at, mistake.message).help(mistake.help))
+                    .push(Fault::error(at, mistake.message).help(mistake.help));
             })
             .ok()?;
         self.note(template.variables(), at);

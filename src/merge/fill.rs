@@ -46,7 +46,7 @@ fn fill(slot: &mut Value, shape: &Shape, name: &str, value: &Value) -> Result<()
         (Value::Array(items), Value::Array(new)) => match ListMerge::of(name, shape) {
             ListMerge::Replace => {}
             ListMerge::Tolerations => {
-                tolerations::add(items, new.clone(), tolerations::Overwrite::OnlyDefaults)
+                tolerations::add(items, new.clone(), tolerations::Overwrite::OnlyDefaults);
             }
             ListMerge::NodeTerms => affinity::and(items, new)?,
             merge => match merge.key() {

@@ -31,7 +31,7 @@ pub fn merge(
                 .at(&[name])
                 .map_or(Ok(Value::Null), |patch| patch.build(context))
         };
-        let (wanted, qualified) = (
+        let (wanted, wanted_too) = (
             field(key)?,
             qualifier.map(field).transpose()?.unwrap_or_default(),
         );
@@ -54,7 +54,7 @@ pub fn merge(
         };
         found.retain(|&at| {
             !items[at].is_null()
-                && qualifier.is_none_or(|name| agrees(&items[at][name], &qualified))
+                && qualifier.is_none_or(|name| agrees(&items[at][name], &wanted_too))
         });
         if found.is_empty() && !entry.delete {
             found.push(items.len());

@@ -206,10 +206,10 @@ impl Case {
                 });
             }
             (Expected::Part { patch, containers }, Verdict::Changed(got)) => {
-                self.has_part(got, patch, containers)?
+                self.has_part(got, patch, containers)?;
             }
             (Expected::Part { patch, containers }, Verdict::Unchanged) => {
-                self.has_part(&self.scenario.object, patch, containers)?
+                self.has_part(&self.scenario.object, patch, containers)?;
             }
         }
         match self.warnings.as_deref() {

@@ -85,7 +85,7 @@ pub fn find_files(paths: &[PathBuf]) -> Vec<File> {
         {
             match entry {
                 Ok(entry) if entry.file_type().is_file() && has_extension(entry.path()) => {
-                    files.push(File::read(entry.path()))
+                    files.push(File::read(entry.path()));
                 }
                 Ok(_) => {}
                 Err(error) => files.push(File {

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use super::{
-    Condition, Inherit, Matcher,
+    Cache, Condition, Inherit, Matcher, Phrase, caches,
     spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RuleSpec},
 };
 use crate::{
-    expression::{Expression, Template, Variable},
+    expression::{Expression, Variable},
     merge::{Compiler, JsonPatch, Patch},
     pod::Kind,
     problem::{Fault, Faults},
@@ -25,25 +25,20 @@ pub struct Native {
     pub matches: Matcher,
     pub exclude: Option<Matcher>,
     pub preconditions: Vec<Expression>,
-    pub deny: Option<Message>,
+    pub deny: Option<Phrase>,
     pub inherit: Option<Box<Inherit>>,
     pub host_ports: HostPorts,
     pub merge: Option<Patch>,
     pub operations: JsonPatch,
     pub owned_by_runner: bool,
+    pub caches: Vec<Cache>,
     /// `None` leaves the matter to other rules.
     pub placement: Option<Placement>,
-    /// What the expressions outside `preconditions` read.
+    /// What the expressions in `deny` and `mutate` read.
     pub variables: Vec<Variable>,
     pub mode: Mode,
     pub on_error: OnFailure,
     pub on_missing: OnFailure,
-}
-
-#[derive(Debug)]
-pub enum Message {
-    Plain(String),
-    Computed(Template),
 }
 
 impl Native {
@@ -59,6 +54,7 @@ impl Native {
             merge: None,
             operations: JsonPatch::default(),
             owned_by_runner: false,
+            caches: Vec::new(),
             placement: None,
             variables: Vec::new(),
             mode: Mode::Enforce,
@@ -97,10 +93,18 @@ impl Native {
             &mut compiler,
             &at.key("preconditions"),
         );
+        let caches = caches::compile(spec.caches, &mut compiler, &at.key("caches"));
+        if !caches.is_empty() && !base.matches.takes(Kind::Workflow) {
+            compiler.faults.push(
+                Fault::error(&at.key("caches"), "only a workflow pod gets caches")
+                    .advise("add `workflow` to `match.pods`"),
+            );
+        }
+        // What those read is looked up when they are, and a missing fact there does not skip the rule.
         compiler.variables.clear();
         let deny = spec
             .deny
-            .and_then(|text| Message::compile(text, &mut compiler, &at.key("deny")));
+            .and_then(|text| denial(text, &mut compiler, &at.key("deny")));
         let (mutate, at_mutate) = (node.get("mutate"), at.key("mutate"));
         let part = |key| Some((mutate?.get(key)?, at_mutate.key(key)));
         let merge = part("patchStrategicMerge").and_then(|(node, at)| compiler.pod(node, &at));
@@ -117,6 +121,7 @@ impl Native {
             merge,
             operations: operations.unwrap_or_default(),
             owned_by_runner: spec.owned_by_runner,
+            caches,
             placement: spec.placement,
             variables: compiler.variables,
             mode: spec.mode.unwrap_or(base.mode),
@@ -157,7 +162,7 @@ impl Native {
                     .advise("move it to a rule for `pods: workflow`"),
             );
         };
-        let moves = self
+        let is_placed = self
             .placement
             .is_some_and(|placement| placement != Placement::Keep);
         let waits_for_job = self
@@ -167,7 +172,7 @@ impl Native {
         let keys = [
             ("inherit", self.inherit.is_some()),
             ("ownedByRunner", self.owned_by_runner),
-            ("placement", moves),
+            ("placement", is_placed),
             ("preconditions", waits_for_job),
             ("mutate", self.variables.contains(&Variable::Job)),
         ];
@@ -196,20 +201,14 @@ impl Native {
     }
 }
 
-impl Message {
-    fn compile(text: String, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Option<Self> {
-        if matches!(text.trim(), "" | "true" | "false") {
-            compiler.faults.push(
-                Fault::error(at, "`deny` takes a message")
-                    .advise("say why the pod is refused, or remove `deny`"),
-            );
-        }
-        if Template::is_in(&text) {
-            compiler.template(&text, at).map(Self::Computed)
-        } else {
-            Some(Self::Plain(text))
-        }
+fn denial(text: String, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Option<Phrase> {
+    if matches!(text.trim(), "" | "true" | "false") {
+        compiler.faults.push(
+            Fault::error(at, "`deny` takes a message")
+                .advise("say why the pod is refused, or remove `deny`"),
+        );
     }
+    Phrase::compile(text, compiler, at)
 }
 
 fn preconditions(
@@ -229,7 +228,7 @@ fn preconditions(
             .map_err(|mistake| {
                 compiler
                     .faults
-                    .push(Fault::error(&at, mistake.message).help(mistake.help))
+                    .push(Fault::error(&at, mistake.message).help(mistake.help));
             })
             .ok()?;
         compiler.note(expression.variables(), &at);

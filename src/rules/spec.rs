@@ -48,6 +48,9 @@ pub struct RuleSpec {
     /// Make the runner pod the pod's owner, so that it cannot be orphaned.
     #[serde(default)]
     pub owned_by_runner: bool,
+    /// Volumes from pools that outlive the jobs.
+    #[serde(default)]
+    pub caches: Vec<super::caches::Spec>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,

@@ -130,7 +130,7 @@ impl Tracker {
             }
             Event::Apply(object) => self.apply(object),
             Event::Delete(object) => {
-                self.remove(|uid, _| Some(uid) == object.metadata.uid.as_deref())
+                self.remove(|uid, _| Some(uid) == object.metadata.uid.as_deref());
             }
         }
         true

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
@@ -9,8 +10,9 @@ use tokio::{
 
 use super::review::Request;
 use crate::{
+    caches::{Borrower, Lender},
     cluster::runners::Runners,
-    engine::{self, Admission, Need, Outcome},
+    engine::{self, Admission, Loans, Need, Outcome},
     facts::{Facts, Gap, Identity, Topic},
     pod::Kind,
     rules::RuleSet,
@@ -23,15 +25,22 @@ const MARGIN: Duration = Duration::from_millis(1200);
 
 pub struct Admitter {
     runners: Option<Arc<Runners>>,
+    lender: Option<Lender>,
     require_match: bool,
     fact_timeout: Duration,
     waiting: Semaphore,
 }
 
 impl Admitter {
-    pub fn new(runners: Option<Arc<Runners>>, require_match: bool, fact_timeout: Duration) -> Self {
+    pub fn new(
+        runners: Option<Arc<Runners>>,
+        lender: Option<Lender>,
+        require_match: bool,
+        fact_timeout: Duration,
+    ) -> Self {
         Self {
             runners,
+            lender,
             require_match,
             fact_timeout,
             waiting: Semaphore::new(MAX_WAITING),
@@ -47,19 +56,37 @@ impl Admitter {
     ) -> (Outcome<'r>, Facts) {
         let patience = self.fact_timeout.min(timeout.saturating_sub(MARGIN));
         let mut facts = self.facts(request, None);
+        let mut loans = self.lender.is_none().then(Loans::new);
         loop {
             let admission = Admission {
                 pod: &request.object,
                 namespace: request.namespace(),
                 user_info: &request.user_info,
                 facts: &facts,
+                loans: loans.as_ref(),
                 require_match: self.require_match,
                 explain: false,
             };
             match engine::decide(rules, admission) {
                 Ok(outcome) => return (outcome, facts),
+                Err(Need::Claims { wants, pod }) => {
+                    let time_left = timeout.saturating_sub(MARGIN + started.elapsed());
+                    let borrower = Borrower {
+                        namespace: request.namespace(),
+                        pod: &pod,
+                        facts: &facts,
+                        is_dry_run: request.is_dry_run(),
+                        time_left,
+                    };
+                    loans = OptionFuture::from(
+                        self.lender
+                            .as_ref()
+                            .map(|lender| lender.lend(wants, borrower)),
+                    )
+                    .await;
+                }
                 Err(Need::Fact(topic)) => {
-                    facts = self.wait_for(topic, request, started, patience).await
+                    facts = self.wait_for(topic, request, started, patience).await;
                 }
             }
         }

@@ -38,7 +38,7 @@ fn remove_token(pod: &mut Value, arrived: &Value) {
         pod.make(&["spec"])
             .retain_items("volumes", |volume| volume["name"] != token);
         pod::for_each_container(pod, |container| {
-            container.retain_items("volumeMounts", |mount| mount["name"] != token)
+            container.retain_items("volumeMounts", |mount| mount["name"] != token);
         });
     }
 }

@@ -1,0 +1,147 @@
+//! A rule's `caches`.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as QuantityText;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Phrase;
+use crate::{merge::Compiler, names, problem::Fault, quantity::Quantity, yaml::Trail};
+
+const DEFAULT_KEY: &str = "${{ job.repository }}";
+/// Leaves room for what goes around it in the names of volumes and claims.
+const MAX_NAME: usize = 40;
+
+/// A volume from a pool that outlives the jobs.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Cache")]
+pub struct Spec {
+    /// Names the pool. The pod's volume is `cache-<name>`.
+    name: String,
+    /// Where the job's container sees it.
+    mount_path: String,
+    /// The size of each claim.
+    size: QuantityText,
+    /// The cluster's default, if left out.
+    storage_class_name: Option<String>,
+    /// Jobs with different keys never share a volume. The default is `${{ job.repository }}`.
+    key: Option<String>,
+    /// For this cache in a namespace, over all keys. The default is 10.
+    #[schemars(range(min = 1, max = 1000))]
+    max_volumes: Option<u32>,
+    /// Empty claims kept ready for a new key. The default is 1.
+    spare: Option<u32>,
+    /// How long a claim rests after its job's pods are gone. The default is `30s`.
+    cool_down: Option<String>,
+    /// How long an unused claim is kept. The default is `7d`.
+    max_idle: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    pub pool: Arc<Pool>,
+    pub mount_path: String,
+    pub key: Phrase,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub name: String,
+    pub size: String,
+    pub storage_class_name: Option<String>,
+    pub max_volumes: usize,
+    pub spare: usize,
+    pub cool_down: Duration,
+    pub max_idle: Duration,
+}
+
+pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Vec<Cache> {
+    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    let caches = specs.into_iter().enumerate().filter_map(|(index, spec)| {
+        let at = at.index(index);
+        let max_volumes = spec.max_volumes.unwrap_or(10) as usize;
+        let spare = spec.spare.unwrap_or(1) as usize;
+        let checks = [
+            (
+                "name",
+                names::is_dns_label(&spec.name) && spec.name.len() <= MAX_NAME,
+                "a cache's name has at most 40 lower-case letters, digits and `-`",
+            ),
+            (
+                "name",
+                names.insert(spec.name.clone()),
+                "another cache of this rule has this name",
+            ),
+            (
+                "mountPath",
+                spec.mount_path.starts_with('/'),
+                "a mount path starts with `/`; `~` is not expanded",
+            ),
+            (
+                "mountPath",
+                paths.insert(spec.mount_path.clone()),
+                "another cache of this rule is mounted here",
+            ),
+            (
+                "size",
+                spec.size.0.parse() != Ok(Quantity::default()),
+                "a claim cannot be empty",
+            ),
+            (
+                "storageClassName",
+                spec.storage_class_name
+                    .as_deref()
+                    .is_none_or(|name| name.is_empty() || names::is_dns_subdomain(name)),
+                "not a valid name for a StorageClass",
+            ),
+            (
+                "spare",
+                spare <= max_volumes,
+                "there cannot be more spares than maxVolumes",
+            ),
+            (
+                "key",
+                spec.key.as_deref() != Some(""),
+                "a key cannot be empty",
+            ),
+        ];
+        for (key, _, message) in checks.into_iter().filter(|(_, holds, _)| !holds) {
+            compiler.faults.push(Fault::error(&at.key(key), message));
+        }
+        let mut duration = |key, text: Option<String>, default| {
+            let unreadable = |error| {
+                Fault::error(&at.key(key), format!("not a duration: {error}"))
+                    .advise("write it like 30s, 10m, 12h or 7d")
+            };
+            humantime::parse_duration(text.as_deref().unwrap_or(default))
+                .map_err(|error| compiler.faults.push(unreadable(error)))
+                .unwrap_or_default()
+        };
+        let (cool_down, max_idle) = (
+            duration("coolDown", spec.cool_down, "30s"),
+            duration("maxIdle", spec.max_idle, "7d"),
+        );
+        let key = Phrase::compile(
+            spec.key.unwrap_or_else(|| DEFAULT_KEY.to_owned()),
+            compiler,
+            &at.key("key"),
+        )?;
+        let pool = Pool {
+            name: spec.name,
+            size: spec.size.0,
+            storage_class_name: spec.storage_class_name,
+            max_volumes,
+            spare,
+            cool_down,
+            max_idle,
+        };
+        Some(Cache {
+            pool: Arc::new(pool),
+            mount_path: spec.mount_path,
+            key,
+        })
+    });
+    caches.collect()
+}
