@@ -1,1 +1,276 @@
+//! The chart, the plain YAML, the image and `certs/install`.
 
+mod chart;
+
+use serde_json::{Value, json};
+
+use crate::harness::{
+    BUSYBOX, Cluster, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually,
+    project_path, recording, replace_claims, rules_config_map, until, yaml,
+};
+
+const RULES: &str = "
+rules:
+- name: greeting
+  mutate:
+    patchStrategicMerge:
+      spec:
+        containers:
+        - name: $job
+          env: [{name: GREETING, value: '${{ container.name }} was tailored'}]
+";
+
+fn pod(namespace: &str, name: &str, labels: &Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": namespace, "labels": labels},
+        "spec": {"containers": [{"name": "job", "image": BUSYBOX}]},
+    })
+}
+
+/// Waits until [`RULES`] patch a workflow pod.
+async fn wait_until_patched(cluster: &Cluster) {
+    eventually("workflow pods are patched", async || {
+        let pod = cluster
+            .try_dry_run(&recording("hooks-0.8.1-workflow"))
+            .await?
+            .object;
+        let rules = &pod["metadata"]["annotations"]["podtailor.dev/rules"];
+        rules
+            .is_string()
+            .then_some(())
+            .ok_or("unchanged".to_owned())
+    })
+    .await;
+}
+
+/// Waits until nothing is called for a workflow pod, and nothing cluster-wide is left.
+async fn wait_until_gone(cluster: &Cluster) {
+    eventually("workflow pods are admitted unchanged", async || {
+        let pod = cluster
+            .try_dry_run(&recording("hooks-0.8.1-workflow"))
+            .await?
+            .object;
+        let annotations = &pod["metadata"]["annotations"];
+        annotations
+            .is_null()
+            .then_some(())
+            .ok_or(annotations.to_string())
+    })
+    .await;
+    for kind in [
+        "MutatingWebhookConfiguration",
+        "ValidatingWebhookConfiguration",
+        "ClusterRole",
+        "ClusterRoleBinding",
+    ] {
+        let left = cluster
+            .list(kind, "", "app.kubernetes.io/name=podtailor")
+            .await;
+        assert!(left.is_empty(), "{left:?}");
+    }
+}
+
+/// What podtailor has written: its last good rules, its certificates, and each `caBundle`.
+async fn state(cluster: &Cluster) -> Vec<Value> {
+    let last_good = eventually("the last good rules are kept", async || {
+        let config_map = cluster
+            .get("ConfigMap", NAMESPACE, "podtailor-last-good")
+            .await;
+        let text = config_map.to_string();
+        (config_map
+            .get("data")
+            .or(config_map.get("binaryData"))
+            .cloned())
+        .ok_or(text)
+    })
+    .await;
+    let secret = cluster.get("Secret", NAMESPACE, "podtailor-tls").await;
+    assert!(secret["data"]["tls.crt"].is_string());
+    let webhooks = cluster
+        .get("MutatingWebhookConfiguration", "", "000-podtailor")
+        .await;
+    vec![
+        last_good,
+        secret["data"].clone(),
+        webhooks["webhooks"].clone(),
+    ]
+}
+
+/// With no replica left, nothing can mend what is wiped next.
+async fn stop_and_read_state(cluster: &Cluster) -> Vec<Value> {
+    let delete = [
+        "delete",
+        "deployment/podtailor",
+        "--cascade=foreground",
+        "-n",
+        NAMESPACE,
+    ];
+    cluster.kubectl(&delete).await;
+    state(cluster).await
+}
+
+async fn doctor(cluster: &Cluster) -> String {
+    let mut command = cluster.command(env!("CARGO_BIN_EXE_podtailor"));
+    command.arg("doctor").run().await
+}
+
+#[tokio::test]
+async fn the_chart_installs_an_image_that_patches_pods_and_leaves_nothing_behind() {
+    Cluster::running_image(async |cluster| {
+        let mut values = json!({"rules": yaml(RULES)["rules"]});
+        cluster.install_chart(&values).await;
+        wait_until_patched(cluster).await;
+
+        let runner = Runner::named("small-1")
+            .edit(replace_claims)
+            .create(cluster)
+            .await;
+        runner
+            .create(&runner.recording("hooks-0.8.1-workflow"))
+            .await;
+        let name = runner.workflow_pod_name();
+        cluster
+            .wait_for_phase(RUNNER_NAMESPACE, &name, "Running")
+            .await;
+        let exec = [
+            "exec",
+            "-n",
+            RUNNER_NAMESPACE,
+            &name,
+            "-c",
+            "job",
+            "--",
+            "printenv",
+            "GREETING",
+        ];
+        assert_eq!(cluster.kubectl(&exec).await, "job was tailored\n");
+        runner.finish().await;
+
+        let report = doctor(cluster).await;
+        assert!(report.contains("0 warned, 0 failed"), "{report}");
+
+        let before = stop_and_read_state(cluster).await;
+        values["replicas"] = 0.into();
+        cluster.install_chart(&values).await;
+        assert_eq!(state(cluster).await, before);
+
+        let workflow = recording("hooks-0.8.1-workflow");
+        cluster.try_dry_run(&workflow).await.unwrap_err();
+        values["replicas"] = 1.into();
+        cluster.install_chart(&values).await;
+        wait_until_patched(cluster).await;
+
+        cluster
+            .helm(&["uninstall", "podtailor", "-n", NAMESPACE])
+            .await;
+        wait_until_gone(cluster).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_plain_yaml_is_the_whole_set_up_and_can_be_applied_again() {
+    Cluster::running_image(async |cluster| {
+        cluster
+            .kubectl(&["apply", "-f", "manifests/podtailor.yaml"])
+            .await;
+        cluster.wait_for_rollout().await;
+        cluster
+            .apply(&rules_config_map(NAMESPACE, "mine", RULES))
+            .await;
+        wait_until_patched(cluster).await;
+
+        let before = stop_and_read_state(cluster).await;
+        cluster.kubectl(&["apply", "-k", "manifests"]).await;
+        assert_eq!(state(cluster).await, before);
+        wait_until_patched(cluster).await;
+
+        cluster
+            .kubectl(&["delete", "-k", "manifests", "--wait=false"])
+            .await;
+        wait_until_gone(cluster).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_script_installs_a_certificate_and_a_new_ca_joins_the_old() {
+    Cluster::running_image(async |cluster| {
+        let install = async |dir: &str| {
+            let mut script = cluster.command(project_path("certs/install"));
+            script
+                .arg("--dir")
+                .arg(cluster.dir().join(dir))
+                .try_run()
+                .await
+        };
+        let authorities = async || {
+            let template =
+                "go-template={{(index .webhooks 0).clientConfig.caBundle | base64decode}}";
+            let get = [
+                "get",
+                "mutatingwebhookconfiguration/000-podtailor",
+                "-o",
+                template,
+            ];
+            cluster
+                .kubectl(&get)
+                .await
+                .matches("BEGIN CERTIFICATE")
+                .count()
+        };
+        assert!(
+            install("first")
+                .await
+                .unwrap_err()
+                .contains("install the chart first")
+        );
+
+        let values = json!({"rules": RULES, "replicas": 1, "tls": {"source": "secret"}});
+        cluster.start_installing_chart(&values).await;
+        install("first").await.unwrap();
+        wait_until_patched(cluster).await;
+
+        install("first").await.unwrap();
+        assert_eq!(authorities().await, 1);
+        install("second").await.unwrap();
+        cluster.install_chart(&values).await;
+        assert_eq!(authorities().await, 2);
+        wait_until_patched(cluster).await;
+        assert!(doctor(cluster).await.contains("it is trusted by"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_no_replica_only_the_pods_of_the_hooks_are_refused() {
+    let cluster = Cluster::start().await;
+    let _registered = Podtailor::setup().replicas(0).start(&cluster).await;
+    until("workflow pods are refused", async || {
+        let answer = cluster
+            .try_dry_run(&recording("hooks-0.7.0-workflow"))
+            .await;
+        answer.is_err_and(|why| why.contains("failed calling webhook"))
+    })
+    .await;
+
+    let runner = Runner::named("small-1").create(&cluster).await;
+    runner
+        .create(&runner.recording("hooks-0.7.0-step-job"))
+        .await;
+    cluster
+        .create(&pod(RUNNER_NAMESPACE, "other", &json!({})))
+        .await;
+    cluster
+        .apply(&rules_config_map(NAMESPACE, "mended", RULES))
+        .await;
+    // Not even the label holds up a pod there.
+    for namespace in [NAMESPACE, "kube-system"] {
+        cluster.add_namespace(namespace).await;
+        cluster
+            .create(&pod(namespace, "own", &json!({"runner-pod": "x"})))
+            .await;
+    }
+}

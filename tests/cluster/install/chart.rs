@@ -1,0 +1,196 @@
+//! What the chart renders.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::harness::{
+    Cluster, IMAGE, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, project_path, render_chart, yaml,
+};
+
+async fn rendered(values: &Value, kind: &str, name: &str) -> Value {
+    let objects = render_chart(values).await.unwrap();
+    let mut objects = objects.into_iter();
+    objects
+        .find(|it| it["kind"] == kind && it["metadata"]["name"] == name)
+        .unwrap()
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project_path(path)).unwrap()
+}
+
+/// Every value that adds something and keeps the pod within the restricted level.
+fn everything() -> Value {
+    yaml(
+        "
+createNamespace: true
+imagePullSecrets: [{name: registry}]
+rulesNamespaces: [arc-runners, podtailor]
+runnerNamespaces: [arc-runners]
+requireMatch: true
+extraArgs: [--shutdown-delay=7s]
+headroom: {enabled: true, placeholderImage: pause}
+caches: {enabled: true}
+webhook:
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  namespaceExpressions: [{key: ci, operator: Exists}]
+tls: {source: certManager, clientCA: \"line 1\\nline 2\"}
+listenAddress: '[::]'
+port: 10260
+priorityClassName: system-cluster-critical
+nodeSelector: {pool: system}
+tolerations: [{operator: Exists}]
+affinity: {nodeAffinity: {}}
+podLabels: {team: ci}
+podAnnotations: {note: 'yes'}
+monitoring: {serviceMonitor: true, alerts: true, labels: {release: prometheus}}",
+    )
+}
+
+#[tokio::test]
+async fn it_passes_lint_and_the_plain_yaml_has_not_drifted() {
+    let mut lint = Command::new("helm");
+    lint.args(["lint", "--strict"])
+        .arg(project_path("manifests/chart"))
+        .run()
+        .await;
+    Command::new(project_path("manifests/render"))
+        .arg("--check")
+        .run()
+        .await;
+}
+
+#[tokio::test]
+async fn it_names_the_image_of_this_version() {
+    let deployment = rendered(&json!({}), "Deployment", "podtailor").await;
+    assert_eq!(
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"],
+        IMAGE
+    );
+}
+
+#[tokio::test]
+async fn rules_reach_their_config_map_as_they_were_given() {
+    let stored = async |rules: Value| {
+        let config_map = rendered(&json!({"rules": rules}), "ConfigMap", "podtailor-rules").await;
+        config_map["data"]["rules.yaml"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let text = " # indented\r\nrules:\n- {name: a, deny: '${{ job.name }} <&> é', v: 1.10}\n---\n";
+    assert_eq!(stored(text.into()).await, text);
+
+    let list = json!([{"name": "a", "mutate": {"gone": null, "+(x)": "${{ env.A }}", "n": 1_000_000, "on": "yes"}}]);
+    assert_eq!(yaml(&stored(list.clone()).await), json!({"rules": list}));
+    assert_eq!(yaml(&stored(json!([])).await), json!({"rules": []}));
+}
+
+#[tokio::test]
+async fn values_that_cannot_work_are_refused_by_name() {
+    for (values, named) in [
+        (json!({"replicaCount": 3}), "replicaCount"),
+        (
+            json!({"webhook": {"failurePolicy": "fail"}}),
+            "failurePolicy",
+        ),
+        (json!({"rulesNamespaces": ["Team A"]}), "rulesNamespaces"),
+        (json!({"headroom": {"enabled": true}}), "runnerNamespaces"),
+        (json!({"caches": {"enabled": true}}), "runnerNamespaces"),
+    ] {
+        let complaint = render_chart(&values).await.unwrap_err();
+        assert!(complaint.contains(named), "{values}: {complaint}");
+    }
+}
+
+#[test]
+fn every_value_is_in_the_manual() {
+    let manual = read("docs/install.md");
+    let schema: Value = serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
+    for name in yaml(&read("manifests/chart/values.yaml"))
+        .as_object()
+        .unwrap()
+        .keys()
+    {
+        let paths = match schema["properties"][name]["properties"].as_object() {
+            Some(parts) => parts.keys().map(|part| format!("{name}.{part}")).collect(),
+            None => vec![name.clone()],
+        };
+        for path in paths {
+            assert!(manual.contains(&format!("`{path}`")), "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_api_server_accepts_what_every_value_adds() {
+    let cluster = Cluster::start().await;
+    let mut on_the_host = everything();
+    let host = json!({"hostNetwork": true, "tls": {"source": "secret", "caBundle": "a CA"}});
+    json_patch::merge(&mut on_the_host, &host);
+
+    for (values, level) in [(everything(), "restricted"), (on_the_host, "privileged")] {
+        for object in render_chart(&values).await.unwrap() {
+            let group = object["apiVersion"].as_str().unwrap();
+            if !group.starts_with("cert-manager.io") && !group.starts_with("monitoring.") {
+                // Server-side apply refuses a field that the API server does not know.
+                let applied = cluster.try_apply(&object).await.unwrap();
+                assert_eq!(applied.warnings, [""; 0], "{object}");
+            }
+        }
+        let namespace = cluster.get("Namespace", "", NAMESPACE).await;
+        assert_eq!(
+            namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
+            level
+        );
+    }
+}
+
+#[tokio::test]
+async fn its_service_account_reaches_no_credentials_and_creates_no_runner_pod() {
+    let cluster = Cluster::start().await;
+    let values = json!({
+        "rulesNamespaces": [RUNNER_NAMESPACE],
+        "runnerNamespaces": [RUNNER_NAMESPACE],
+        "headroom": {"enabled": true},
+        "caches": {"enabled": true},
+    });
+    let _installed = Podtailor::setup()
+        .values(values)
+        .replicas(0)
+        .start(&cluster)
+        .await;
+    let may = async |request: &str| {
+        let mut kubectl = cluster.command("kubectl");
+        kubectl.args([
+            "auth",
+            "can-i",
+            "--as=system:serviceaccount:podtailor:podtailor",
+        ]);
+        match kubectl.args(request.split(' ')).try_run().await {
+            Ok(_) => true,
+            Err(answer) => {
+                assert!(answer.lines().any(|line| line == "no"), "{answer}");
+                false
+            }
+        }
+    };
+
+    assert!(may("get secret/podtailor-tls -n podtailor").await);
+    for request in [
+        "list secrets -n podtailor",
+        "create secrets -n podtailor",
+        "list secrets -n arc-runners",
+        "get secret/github -n arc-runners",
+        "create pods -n arc-runners",
+        "create pods --subresource=exec -n arc-runners",
+        "list configmaps -n default",
+        "patch configmap/podtailor-rules -n podtailor",
+        "patch mutatingwebhookconfiguration/other",
+    ] {
+        assert!(!may(request).await, "{request}");
+    }
+}
