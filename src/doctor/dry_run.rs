@@ -1,0 +1,151 @@
+//! Does a request through the real API server reach podtailor, and come back?
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::api::{DynamicObject, PostParams};
+use kube::core::Status;
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::installation::Installation;
+use super::report::Finding;
+use super::{Error, registration};
+
+/// The API server passes on a webhook's verdict, or its own failure to get one, only as text.
+const DENIED: &str = "denied the request";
+const CALL_FAILED: &str = "failed calling webhook";
+
+pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
+    let mut findings = Vec::new();
+    let validators = found.validating.iter().flat_map(|it| &it.webhooks);
+    if validators.flatten().next().is_some() {
+        findings.push(broken_rules(found).await.unwrap_or_else(Finding::from));
+    }
+
+    let mut namespaces: Vec<_> = (found.runner_namespaces.iter())
+        .filter(|namespace| registration::covers(found, namespace.labels()))
+        .map(ResourceExt::name_any)
+        .collect();
+    if found.runner_namespaces.is_empty() {
+        namespaces.push("default".into());
+    }
+    for namespace in namespaces {
+        findings.push(
+            workflow_pod(found, &namespace)
+                .await
+                .unwrap_or_else(Finding::from),
+        );
+    }
+    Ok(findings)
+}
+
+/// A refusal can only come from podtailor, so this shows that it is reached even where every
+/// webhook fails open and no rule matches.
+async fn broken_rules(found: &Installation) -> Result<Finding, Error> {
+    let config_map = json!({
+        "metadata": {"generateName": "doctor-", "labels": {"podtailor.dev/rules": "true"}},
+        "data": {"rules.yaml": "rules: not a list"},
+    });
+    Ok(
+        match submit::<ConfigMap>(found, &found.namespace, &config_map).await? {
+            Err(refusal) if is_from_podtailor(found, &refusal, DENIED) => {
+                Finding::pass("podtailor refused a broken rule")
+            }
+            Err(refusal) => Finding::warning(
+                format!("the test ConfigMap was refused: {}", refusal.message),
+                "Unless that message is expected, it may stop rules from being saved too.",
+            ),
+            Ok(_) => Finding::failure(
+                "a broken rule was let in, so the API server does not reach podtailor",
+                "Mend the failures above. The API server's log says why its call failed.",
+            ),
+        },
+    )
+}
+
+async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, Error> {
+    // It passes the restricted level, so that only a rule can make it fail that.
+    let pod = json!({
+        "metadata": {"name": "podtailor-doctor-workflow", "labels": {"runner-pod": "podtailor-doctor"}},
+        "spec": {
+            "restartPolicy": "Never",
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "job",
+                "image": "podtailor-doctor",
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    });
+    let subject = format!("a workflow pod in {namespace}");
+    Ok(match submit::<Pod>(found, namespace, &pod).await? {
+        Ok(pod) => Finding::pass(match pod.annotations().get("podtailor.dev/rules") {
+            Some(rules) => format!("{subject} was patched by: {rules}"),
+            None => format!("{subject} was admitted unchanged"),
+        }),
+        Err(refusal) if is_from_podtailor(found, &refusal, CALL_FAILED) => Finding::failure(
+            format!("{subject} was refused: {}", refusal.message),
+            advice_on_call(&refusal.message),
+        ),
+        Err(refusal) if is_from_podtailor(found, &refusal, DENIED) => Finding::warning(
+            format!(
+                "podtailor was reached, and refused {subject}: {}",
+                refusal.message
+            ),
+            "The test pod has no runner and no job. If real pods are refused too, change the rule.",
+        ),
+        Err(refusal) => Finding::failure(
+            format!(
+                "{subject} was refused, not by podtailor: {}",
+                refusal.message
+            ),
+            "Change the rule that set what is named, or the policy or quota that objects to it. \
+             `podtailor apply` shows what each rule does.",
+        ),
+    })
+}
+
+fn advice_on_call(message: &str) -> &'static str {
+    let says = |phrases: &[&str]| phrases.iter().any(|it| message.contains(it));
+    if says(&["x509:"]) {
+        "The caBundle does not vouch for the certificate being served: see Certificate above."
+    } else if says(&["remote error: tls:"]) {
+        "podtailor refused the API server's client certificate. Give the API server one, or clear \
+         tls.clientCA."
+    } else if says(&["deadline exceeded", "timeout exceeded", "i/o timeout"]) {
+        "Let the control plane reach podtailor's port through any firewall or NetworkPolicy (as on \
+         a private GKE cluster). Where it cannot reach pods at all (as on EKS with another CNI), \
+         set hostNetwork=true."
+    } else {
+        "No replica answers: see Replicas above."
+    }
+}
+
+fn is_from_podtailor(found: &Installation, refusal: &Status, phrase: &str) -> bool {
+    let message = &refusal.message;
+    message.contains(phrase) && found.callers().any(|(name, _)| message.contains(name))
+}
+
+/// The object as it would be stored, or admission's refusal.
+async fn submit<K: Resource<DynamicType = ()>>(
+    found: &Installation,
+    namespace: &str,
+    object: &Value,
+) -> Result<Result<DynamicObject, Box<Status>>, Error> {
+    let action = format!("dry-run a {} in {namespace}", K::kind(&()));
+    let params = PostParams {
+        dry_run: true,
+        field_manager: None,
+    };
+    let request = kube::core::Request::new(K::url_path(&(), Some(namespace)))
+        .create(&params, object.to_string().into())
+        .map_err(kube::Error::BuildRequest)
+        .map_err(Error::during(&action))?;
+    match found.client.request(request).await {
+        Ok(object) => Ok(Ok(object)),
+        // That phrase is the authorizer's, and is about whoever runs doctor.
+        Err(kube::Error::Api(status)) if !status.message.contains("cannot create resource") => {
+            Ok(Err(status))
+        }
+        Err(error) => Err(Error::during(action)(error)),
+    }
+}
