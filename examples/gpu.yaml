@@ -1,0 +1,23 @@
+# Jobs of the gpu-* scale sets get one GPU, on a node of the GPU pool.
+# With hooks up to 0.7 the pod shares its runner's work volume, so put the runners in that pool too.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpu
+  namespace: podtailor
+  labels: {podtailor.dev/rules: "true"}
+data:
+  rules.yaml: |
+    rules:
+    - name: gpu
+      match: {scaleSets: gpu-*}
+      placement: sameNode
+      mutate:
+        patchStrategicMerge:
+          spec:
+            nodeSelector: {pool: gpu}
+            tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+            - name: $job
+              resources: {limits: {nvidia.com/gpu: 1}}
