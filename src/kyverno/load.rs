@@ -127,10 +127,10 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
 
     let other_action = ["validate", "generate", "verifyImages"]
         .into_iter()
-        .find(|action| has_content(&rule.value[action]));
+        .find(|action| is_used(&rule.value[action]));
     if let Some(action) = other_action {
         let at = rule.field(action);
-        if !has_content(&rule.value["mutate"]) {
+        if !is_used(&rule.value["mutate"]) {
             return Err(left_out(
                 &at,
                 &format!("podtailor does not run `{action}` rules"),
@@ -156,14 +156,21 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
     })
 }
 
-/// A policy read back from a cluster has empty blocks, such as `generate: {clone: {}}`.
+/// A policy read back from a cluster has unused blocks, which hold only empty maps and default switches.
+fn is_used(block: &Value) -> bool {
+    match block {
+        Value::Object(fields) => fields
+            .values()
+            .any(|field| !field.is_boolean() && has_content(field)),
+        other => has_content(other),
+    }
+}
+
 fn has_content(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => fields
-            .values()
-            .any(|field| !field.is_boolean() && has_content(field)),
+        Value::Object(fields) => fields.values().any(has_content),
         _ => true,
     }
 }
