@@ -145,7 +145,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podtailor-last-good]
-    verbs: [get, update, patch]
+    verbs: [get, update]
   # Its CA and serving certificate.
   - apiGroups: [""]
     resources: [secrets]

@@ -64,7 +64,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         Need::new("placement", WATCH, "nodes"),
         Need::new("jobs", WATCH, "ephemeralrunners.actions.github.com"),
         Need::new("reporting", &["create"], "events"),
-        Need::new("the last good rules", &["get", "patch"], "configmaps")
+        Need::new("the last good rules", &["get", "update"], "configmaps")
             .named(&settings.last_good_config_map)
             .within(own),
     ];

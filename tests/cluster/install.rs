@@ -78,12 +78,7 @@ async fn state(cluster: &Cluster) -> Vec<Value> {
         let config_map = cluster
             .get("ConfigMap", NAMESPACE, "podtailor-last-good")
             .await;
-        let text = config_map.to_string();
-        (config_map
-            .get("data")
-            .or(config_map.get("binaryData"))
-            .cloned())
-        .ok_or(text)
+        config_map.get("data").cloned().ok_or("empty")
     })
     .await;
     let secret = cluster.get("Secret", NAMESPACE, "podtailor-tls").await;

@@ -59,7 +59,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podtailor-last-good]
-    verbs: [get, update, patch]
+    verbs: [get, update]
   {{- if eq .Values.tls.source "podtailor" }}
   # Its CA and serving certificate.
   - apiGroups: [""]
