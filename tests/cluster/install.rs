@@ -137,10 +137,13 @@ async fn the_chart_installs_an_image_that_patches_pods_and_leaves_nothing_behind
             "-c",
             "job",
             "--",
-            "printenv",
-            "GREETING",
+            "env",
         ];
-        assert_eq!(cluster.kubectl(&exec).await, "job was tailored\n");
+        let variables = cluster.kubectl(&exec).await;
+        assert!(
+            variables.contains("GREETING=job was tailored\n"),
+            "{variables}"
+        );
         runner.finish().await;
 
         let report = doctor(cluster).await;
