@@ -31,13 +31,13 @@ use super::tls::ALPN_HTTP2;
 /// As long as the API server itself waits for a handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server sends a few hundred bytes of headers, and at most a bearer token besides.
+/// It is also the size of a TLS record, and so all the buffer that HTTP/1.1 needs.
 const MAX_HEADER_BYTES: u16 = 16 * 1024;
-/// What a connection may buffer ahead of its handler. hyper's defaults, times the limit on
+/// What an HTTP/2 client may send ahead of its handlers. hyper's 1 MiB, times the limit on
 /// connections, would not fit in the container.
-const BUFFER_BYTES: u32 = 64 * 1024;
-/// Bounds the answers that an HTTP/2 client can leave unread. With more requests than this in
-/// flight, the API server opens another connection.
-const MAX_STREAMS: u32 = 32;
+const WINDOW_BYTES: u32 = 64 * 1024;
+/// Clients assume this many until they are told, so a lower limit would refuse part of a burst.
+const MAX_STREAMS: u32 = 100;
 
 /// What one listener serves, and how.
 pub struct Site {
@@ -106,7 +106,7 @@ impl Connection {
         let connection = http1::Builder::new()
             .header_read_timeout(None)
             .max_header_size(MAX_HEADER_BYTES.into())
-            .max_buf_size(BUFFER_BYTES as usize)
+            .max_buf_size(MAX_HEADER_BYTES.into())
             .serve_connection(TokioIo::new(stream), service);
         self.drive(connection).await
     }
@@ -120,7 +120,7 @@ impl Connection {
         let connection = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEADER_BYTES.into())
             .max_concurrent_streams(MAX_STREAMS)
-            .initial_connection_window_size(BUFFER_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         self.drive(connection).await
     }
