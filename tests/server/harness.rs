@@ -178,8 +178,7 @@ impl Server {
     async fn once_ready(process: Process, authority: Authority) -> Self {
         let line = process.wait_for_log("listening").await;
         let line: Value = serde_json::from_str(&line).unwrap();
-        let fields = line.get("fields").unwrap_or(&line);
-        let address = |name: &str| fields[name].as_str().unwrap().parse().unwrap();
+        let address = |name: &str| line[name].as_str().unwrap().parse().unwrap();
         let server = Self {
             webhook: address("webhook"),
             admin: address("admin"),
