@@ -19,24 +19,30 @@ use serde::de::DeserializeOwned;
 
 use self::installation::Installation;
 use self::report::Report;
-use crate::cluster;
+use crate::{cluster, names};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "doctor")]
 pub struct Options {
     /// The namespace that podtailor is installed in [default: the one that it is registered in]
     #[arg(short, long, env = "PODTAILOR_NAMESPACE", value_name = "NAME")]
+    #[arg(value_parser = namespace_name)]
     namespace: Option<String>,
 
     /// A namespace whose workflow pods to check for (repeatable) [default: each that has runners]
     #[arg(long, env = "PODTAILOR_RUNNER_NAMESPACE", value_name = "NAME")]
-    #[arg(value_delimiter = ',')]
+    #[arg(value_delimiter = ',', value_parser = namespace_name)]
     runner_namespace: Vec<String>,
 
     /// The name of podtailor's mutating and validating webhook configurations
     #[arg(long, env = "PODTAILOR_WEBHOOK_CONFIGURATION", value_name = "NAME")]
     #[arg(default_value = "000-podtailor")]
     webhook_configuration: String,
+}
+
+fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let valid = names::is_dns_label(text).then(|| text.to_owned());
+    valid.ok_or("a namespace's name has up to 63 lower-case letters, digits and hyphens")
 }
 
 /// A request that a check could not do without.
@@ -58,8 +64,14 @@ impl Error {
 
 /// Prints what each check finds, and returns whether none failed.
 pub async fn run(options: Options) -> anyhow::Result<bool> {
-    let found = Installation::find(cluster::client::connect().await?, options).await?;
     let mut report = Report::new(anstream::stdout());
+    let found = match Installation::find(cluster::client::connect().await?, options).await {
+        Ok(found) => found,
+        Err(error) => {
+            report.section("Cluster", Err(error))?;
+            return Ok(report.finish()?);
+        }
+    };
     report.section("Registration", Ok(registration::check(&found)))?;
     report.section("Replicas", replicas::check(&found).await)?;
     // The other checks hold the cluster against the Deployment's flags.

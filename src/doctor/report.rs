@@ -56,9 +56,13 @@ impl From<Error> for Finding {
                 format!("{error}: {}", status.message),
                 "Run doctor as a user who may do that, such as a cluster administrator.",
             ),
+            // kube repeats each cause in the error around it.
             cause => Self::failure(
-                format!("{error}: {cause}"),
-                "Check that the API server is healthy, and run doctor again.",
+                format!(
+                    "{error}: {}",
+                    anyhow::Chain::new(cause).last().unwrap_or(cause)
+                ),
+                "Check that `kubectl get --raw /readyz` works, and run doctor again.",
             ),
         }
     }

@@ -283,6 +283,22 @@ spec: {containers: [{name: podtailor, image: podtailor}]}",
     .await;
 }
 
+#[tokio::test]
+async fn a_check_that_cannot_be_made_fails() {
+    let cluster = Cluster::start().await;
+    let token = cluster.token("default", "default", None).await;
+    cluster
+        .kubectl(&["config", "set-credentials", "admin", "--token", &token])
+        .await;
+    fails(
+        &cluster,
+        &["is forbidden", "Fix: Run doctor as a user who may"],
+    )
+    .await;
+    cluster.stop_api_server().await;
+    fails(&cluster, &["000-podtailor: Connection refused"]).await;
+}
+
 /// A self-signed certificate and its key, in PEM.
 fn certificate(name: &str, ends: OffsetDateTime) -> (String, String) {
     let key = KeyPair::generate().unwrap();

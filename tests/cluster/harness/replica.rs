@@ -118,6 +118,8 @@ impl Replica {
     /// Sends SIGTERM, and takes it out of the endpoints, as deleting its pod would.
     pub fn terminate(&self) {
         self.endpoints.remove(self.address);
+        // Its id may be another process's by now.
+        assert_eq!(self.exit_status(), None, "{} has exited", self.name);
         let pid = self.process.lock().unwrap().id().to_string();
         let mut kill = Command::new("sh");
         let status = kill.args(["-c", r#"kill -TERM "$0""#, &pid]).status();

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::{
-    Cluster, IMAGE, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, project_path, render_chart, yaml,
+    Cluster, IMAGE, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, project_path, recording,
+    render_chart, yaml,
 };
 
 async fn rendered(values: &Value, kind: &str, name: &str) -> Value {
@@ -103,6 +104,30 @@ async fn values_that_cannot_work_are_refused_by_name() {
     ] {
         let complaint = render_chart(&values).await.unwrap_err();
         assert!(complaint.contains(named), "{values}: {complaint}");
+    }
+}
+
+#[tokio::test]
+async fn the_alerts_use_only_metrics_that_podtailor_has() {
+    let cluster = Cluster::start().await;
+    let podtailor = Podtailor::start(&cluster).await;
+    // A series appears with its first sample.
+    let failing =
+        "rules: [{name: a, mutate: {patchesJson6902: [{op: remove, path: /spec/hostname}]}}]";
+    podtailor.save_rules("failing", failing).await;
+    cluster
+        .try_dry_run(&recording("hooks-0.8.1-workflow"))
+        .await
+        .unwrap_err();
+
+    let alerts = read("manifests/chart/alerts.yaml");
+    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    let names: Vec<_> = words
+        .filter(|word| word.starts_with("podtailor_"))
+        .collect();
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(podtailor.replica(0).metric(name).await.is_some(), "{name}");
     }
 }
 
