@@ -11,6 +11,8 @@ mod matcher;
 mod native;
 mod phrase;
 mod spec;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
