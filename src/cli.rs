@@ -16,6 +16,8 @@ use std::{
 use anstream::eprintln;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::doctor;
+
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
@@ -33,6 +35,8 @@ enum Command {
     Check(check::Options),
     /// Run test cases against rules, with no cluster
     Test(test::Options),
+    /// Check an installation from outside, ending with a dry-run pod
+    Doctor(doctor::Options),
     /// List the claims of the cache pools
     Caches(caches::Options),
     /// Print the JSON Schema of a rules file, for editors
@@ -71,6 +75,7 @@ impl Command {
             Self::Check(options) => check::run(&options),
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
+            Self::Doctor(options) => block_on(doctor::run(options)),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

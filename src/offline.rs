@@ -117,7 +117,7 @@ impl Scenario {
             .unset("request")
             .unwrap_or_else(|| json!({"object": input, "operation": "CREATE"}));
         let mut object = request.unset("object").unwrap_or_default();
-        if !matches!(object["kind"].text(), "Pod" | "Job" | "") || !object["spec"].is_object() {
+        if !matches!((object["kind"].text(), object["spec"].is_object()), ("Pod" | "Job", _) | ("", true)) {
             return Err(Error::NotAPod(describe(&object)));
         }
         let own_namespace = request["namespace"]
@@ -287,7 +287,7 @@ fn set_env(pod: &mut Value, env: &BTreeMap<String, String>) {
 
 fn describe(object: &Value) -> String {
     match object["kind"].text() {
-        "" | "Pod" | "Job" => "something with no `spec`".to_owned(),
+        "" | "Pod" => "something with no `spec`".to_owned(),
         kind => format!("a {}", kind.escape_debug()),
     }
 }

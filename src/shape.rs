@@ -106,7 +106,8 @@ impl Shape {
             if of.fields.contains_key(name) {
                 return Some(format!("{prefix}{name}"));
             }
-            for (field, shape) in &of.fields {
+            // `exclude` has the keys of `match`, which is the likelier one.
+for (field, shape) in of.fields.iter().filter(|(field, _)| *field != "exclude") {
                 let brackets = if matches!(shape, Self::List(_)) {
                     "[]"
                 } else {

@@ -1,6 +1,8 @@
 //! The HTTPS routes. They know AdmissionReview, and nothing about merging.
 
 mod admit;
+#[cfg(test)]
+mod fuzz;
 mod report;
 mod review;
 mod validate;

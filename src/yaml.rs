@@ -16,7 +16,8 @@ pub use self::path::{Path, Step, Trail};
 pub const MAX_BYTES: usize = 8 << 20;
 /// Counted after aliases are expanded, which is what stops a file of runaway aliases.
 const MAX_NODES: usize = 250_000;
-const MAX_DEPTH: usize = 64;
+/// Twice what a policy with nested loops needs, and within a thread's stack in a debug build.
+const MAX_DEPTH: usize = 40;
 const MAX_DOCUMENTS: usize = 10_000;
 
 /// A line and a column, both counted from 1.

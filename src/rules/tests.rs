@@ -127,7 +127,7 @@ fn runaway_aliases_and_nesting_are_refused_and_a_well_used_anchor_is_not() {
     let doubling = levels.fold("x-0: &a0 [x]\n".to_owned(), |text, level| text + &level);
     let repeated_text = format!("x-a: &a {}\nx-b: [{}]", "x".repeat(100_000), "*a,".repeat(1000));
     for text in [doubling, repeated_text, "[".repeat(100_000), format!("{}{}", "[".repeat(70), "]".repeat(70))] {
-        assert_refused(&text, &["too large or too deep", "250000 values, 64 levels"]);
+        assert_refused(&text, &["too large or too deep", "250000 values, 40 levels"]);
     }
     let shared = (0..1000).fold("x-a: &a {mode: audit}\nrules:\n".to_owned(), |text, n| format!("{text}- {{name: r{n}, <<: *a}}\n"));
     assert_eq!(load_text(&shared).rules().count(), 1000);
