@@ -1,44 +1,65 @@
 //! Pools of claims that stay warm from one job to the next.
+//!
+//! ```text
+//!                            ┌──▶ choice ──▶ lender (every replica): takes a claim for a runner
+//! watches ──▶ inventory ─────┤
+//! rules ──▶ pools ───────────┴──▶ plan ──▶ keeper (the leader): frees, creates and deletes claims
+//! ```
+//!
+//! `choice` and `plan` are pure. The inventory may be stale, so every write to a claim is
+//! conditional on the version that was judged.
 
-use std::time::Duration;
+mod choice;
+mod claim;
+#[cfg(test)]
+mod fixtures;
+mod inventory;
+mod keeper;
+mod lender;
+mod plan;
+mod pods;
+mod pools;
+mod storage;
+mod store;
+mod topology;
 
+use std::sync::Arc;
+
+use futures::{FutureExt, future::join_all};
 use prometheus_client::registry::Registry;
-use serde_json::Value;
 
+pub use self::{
+    claim::{Claim, Phase},
+    lender::{Borrower, Lender},
+};
+use self::{inventory::Inventories, keeper::Keeper, store::Store};
 use crate::{
     cluster::{Cluster, lease::Leadership},
-    engine::{Loans, Want},
-    facts::Facts,
     server::Readiness,
     sources::Live,
 };
 
-/// A pod that is about to be admitted.
-pub struct Borrower<'a> {
-    pub namespace: &'a str,
-    /// As the rules left it.
-    pub pod: &'a Value,
-    pub facts: &'a Facts,
-    pub is_dry_run: bool,
-    /// What is left of the request's deadline.
-    pub time_left: Duration,
-}
-
-pub struct Lender;
-
-impl Lender {
-    pub async fn lend(&self, _wants: Vec<Want>, _borrower: Borrower<'_>) -> Loans {
-        Loans::new()
-    }
-}
-
 pub fn start(
-    _cluster: &Cluster,
-    _namespaces: &[String],
-    _rules: Live,
-    _leadership: Leadership,
-    _readiness: &Readiness,
-    _registry: &mut Registry,
+    cluster: &Cluster,
+    namespaces: &[String],
+    rules: Live,
+    leadership: Leadership,
+    readiness: &Readiness,
+    registry: &mut Registry,
 ) -> Lender {
-    Lender
+    let inventories = Inventories::start(cluster, namespaces, readiness.gate("cache claims"));
+    let client = cluster.client.clone();
+    let lender = Lender::new(
+        client.clone(),
+        Arc::clone(&inventories),
+        rules.clone(),
+        registry,
+    );
+    tokio::spawn(leadership.while_leading(move || {
+        let keepers = inventories.namespaces().map(|namespace| {
+            Keeper::new(client.clone(), namespace).run(inventories.clone(), rules.clone())
+        });
+        join_all(keepers).map(drop)
+    }));
+    lender
 }

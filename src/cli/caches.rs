@@ -1,8 +1,111 @@
-//! `podtailor caches`
+//! `podtailor caches`: the claims of the cache pools, as a table.
+
+use std::{
+    io::{self, Write},
+    iter,
+};
+
+use kube::{Api, api::ListParams};
+
+use crate::{
+    caches::{Claim, Phase},
+    cluster::{
+        client,
+        view::{Trim, Trimmed},
+    },
+};
+
+const HEADINGS: [&str; 8] = [
+    "NAMESPACE",
+    "CACHE",
+    "CLAIM",
+    "STATE",
+    "KEY",
+    "NODE",
+    "HOLDER",
+    "LAST USED",
+];
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// List only this namespace of runners [default: all]
+    #[arg(
+        long,
+        short = 'n',
+        env = "PODTAILOR_RUNNER_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    runner_namespace: Vec<String>,
+}
 
-pub async fn run(_options: Options) -> anyhow::Result<()> {
-    anyhow::bail!("cache pools are not built yet")
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (client, resource) = (client::connect().await?, Claim::resource());
+    let mut apis: Vec<Api<Trimmed<Claim>>> = (options.runner_namespace.iter())
+        .map(|namespace| Api::namespaced_with(client.clone(), namespace, &resource))
+        .collect();
+    if apis.is_empty() {
+        apis.push(Api::all_with(client, &resource));
+    }
+    let mut rows = Vec::new();
+    for api in apis {
+        let listed = api
+            .list(&ListParams::default().labels(Claim::SELECTOR))
+            .await;
+        let listed = listed
+            .map_err(|error| anyhow::anyhow!("cannot list claims: {}", client::explain(&error)))?;
+        let claims = listed.items.into_iter();
+        rows.extend(
+            claims.filter_map(|object| Some(row(object.metadata.namespace?, &*object.value?))),
+        );
+    }
+    rows.sort();
+    rows.dedup();
+    if rows.is_empty() {
+        eprintln!("There are no cache claims.");
+    } else {
+        io::stdout().write_all(table(rows).as_bytes())?;
+    }
+    Ok(())
+}
+
+fn row(namespace: String, claim: &Claim) -> [String; 8] {
+    let state = match claim.phase {
+        Phase::Terminating => "terminating",
+        Phase::Lost => "lost",
+        Phase::Pending => "pending",
+        Phase::Bound if claim.holder.is_some() => "held",
+        Phase::Bound if claim.key.is_some() => "free",
+        Phase::Bound => "spare",
+    };
+    let last_used = claim.last_used.map(|time| time.to_string());
+    // A key is any text, and must not steer the terminal.
+    let cell =
+        |text: Option<&String>| text.map_or("-".into(), |text| text.escape_debug().to_string());
+    [
+        namespace,
+        claim.cache.clone(),
+        claim.name.clone(),
+        state.to_owned(),
+        cell(claim.key.as_ref().map(|key| &key.shown)),
+        cell(claim.node.as_ref()),
+        cell(claim.holder.as_ref().map(|holder| &holder.name)),
+        cell(last_used.as_ref()),
+    ]
+}
+
+fn table(rows: Vec<[String; 8]>) -> String {
+    let rows: Vec<_> = iter::once(HEADINGS.map(str::to_owned))
+        .chain(rows)
+        .collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..HEADINGS.len()).filter_map(width).collect();
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(&widths);
+        let cells: Vec<_> = cells
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        cells.join("  ").trim_end().to_owned() + "\n"
+    });
+    lines.collect()
 }

@@ -1,7 +1,8 @@
 //! Cache volumes. Each starts as an emptyDir, and becomes a claim once the pod is sure to be admitted and one is lent.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
+use ring::digest;
 use serde_json::{Value, json};
 
 use super::{Need, Subject, journal::Journal};
@@ -14,6 +15,8 @@ use crate::{
 
 /// The group that the hooks themselves use.
 const DEFAULT_GROUP: u32 = 1001;
+/// On a pod that got an emptyDir: `<cache>=<digest of its key>`, with commas between them.
+const MISSES: &str = "podtailor.dev/cache-misses";
 
 /// One cache that a pod is to get.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,6 +24,23 @@ pub struct Want {
     pub pool: Arc<Pool>,
     /// Or why it is not known. It may come from a pod's variables, so it is never logged.
     pub key: Result<String, String>,
+}
+
+impl Want {
+    /// The form in which keys are stored and compared: SHA-256, in hex.
+    pub fn digest(key: &str) -> String {
+        let digest = digest::digest(&digest::SHA256, key.as_bytes());
+        digest.as_ref().iter().fold(String::new(), |mut hex, byte| {
+            write!(hex, "{byte:02x}").ok();
+            hex
+        })
+    }
+
+    /// The caches that a stored pod went without, each with the digest of its key.
+    pub fn missed_by(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
+        let misses = pod["metadata"]["annotations"][MISSES].text().split(',');
+        misses.filter_map(|miss| miss.split_once('='))
+    }
 }
 
 /// By cache name: the claim, or why there is none.
@@ -71,13 +91,7 @@ pub fn attach_claims(
         .filter_map(|rule| rule.native())
         .flat_map(|rule| &rule.caches);
     let mut caches: BTreeMap<_, _> = declared.map(|cache| (volume_name(cache), cache)).collect();
-    // A later rule may have removed the volume, or given it a source of its own.
-    caches.retain(|name, _| {
-        pod["spec"]["volumes"]
-            .items()
-            .iter()
-            .any(|volume| volume["name"] == *name && volume["emptyDir"] == json!({}))
-    });
+    caches.retain(|name, _| awaits_claim(pod, name));
     if caches.is_empty() {
         return Ok(());
     }
@@ -96,12 +110,18 @@ pub fn attach_claims(
             pod: pod.take(),
         });
     };
+    let mut misses = Vec::new();
     for (name, cache) in caches {
-        match loans
-            .get(&cache.pool.name)
-            .map_or(Err("cache pools are off"), |loan| {
-                loan.as_deref().map_err(String::as_str)
-            }) {
+        let loan = loans.get(&cache.pool.name);
+        // Without a key, a larger pool would not have helped.
+        if loan.is_some_and(Result::is_err)
+            && let Ok(Ok(key)) = key(cache, subject)
+        {
+            misses.push(format!("{}={}", cache.pool.name, Want::digest(&key)));
+        }
+        match loan.map_or(Err("cache pools are off"), |loan| {
+            loan.as_deref().map_err(String::as_str)
+        }) {
             Ok(claim) => put(
                 pod.make(&["spec", "volumes"]),
                 "name",
@@ -113,6 +133,7 @@ pub fn attach_claims(
             )),
         }
     }
+    note_misses(pod, &misses);
     let security = pod.make(&["spec", "securityContext"]).make_map();
     security.entry("fsGroup").or_insert(DEFAULT_GROUP.into());
     // Otherwise the kubelet walks the whole cache before every job.
@@ -120,6 +141,23 @@ pub fn attach_claims(
         .entry("fsGroupChangePolicy")
         .or_insert("OnRootMismatch".into());
     Ok(())
+}
+
+/// A later rule may have removed the volume, given it a source of its own, or mounted another in its place.
+fn awaits_claim(pod: &Value, name: &str) -> bool {
+    let mut volumes = pod["spec"]["volumes"].items().iter();
+    let mut mounts = pod::containers(pod).flat_map(|container| container["volumeMounts"].items());
+    volumes.any(|volume| volume["name"] == name && volume["emptyDir"] == json!({}))
+        && mounts.any(|mount| mount["name"] == name)
+}
+
+/// A second call may find the claim that the first one missed.
+fn note_misses(pod: &mut Value, misses: &[String]) {
+    if !misses.is_empty() {
+        *pod.make(&["metadata", "annotations", MISSES]) = misses.join(",").into();
+    } else if let Some(annotations) = pod.pointer_mut("/metadata/annotations") {
+        annotations.unset(MISSES);
+    }
 }
 
 /// A claim is taken in the runner's name, so the runner is needed whatever the key reads.
@@ -134,7 +172,12 @@ fn key(cache: &Cache, subject: &Subject<'_>) -> Result<Result<String, String>, N
         match subject.facts.gap(topic) {
             Some(Gap::Pending) => return Err(Need::Fact(topic)),
             Some(Gap::Missing(reason)) => {
-                return Ok(Err(format!("its key is not known: {reason}")));
+                let unknown = if topic == Topic::Runner {
+                    "runner"
+                } else {
+                    "key"
+                };
+                return Ok(Err(format!("its {unknown} is not known: {reason}")));
             }
             None => {}
         }

@@ -49,12 +49,17 @@ pub struct Cache {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pool {
     pub name: String,
-    pub size: String,
+    pub size: Quantity,
     pub storage_class_name: Option<String>,
     pub max_volumes: usize,
     pub spare: usize,
     pub cool_down: Duration,
     pub max_idle: Duration,
+}
+
+impl Pool {
+    pub const DEFAULT_COOL_DOWN: Duration = Duration::from_secs(30);
+    pub const DEFAULT_MAX_IDLE: Duration = Duration::from_hours(7 * 24);
 }
 
 pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Vec<Cache> {
@@ -63,6 +68,7 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
         let at = at.index(index);
         let max_volumes = spec.max_volumes.unwrap_or(10) as usize;
         let spare = spec.spare.unwrap_or(1) as usize;
+        let size: Quantity = spec.size.0.parse().unwrap_or_default();
         let checks = [
             (
                 "name",
@@ -86,8 +92,8 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
             ),
             (
                 "size",
-                spec.size.0.parse() != Ok(Quantity::default()),
-                "a claim cannot be empty",
+                size > Quantity::default(),
+                "a claim's size is above zero, such as 20Gi",
             ),
             (
                 "storageClassName",
@@ -115,13 +121,13 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
                 Fault::error(&at.key(key), format!("not a duration: {error}"))
                     .advise("write it like 30s, 10m, 12h or 7d")
             };
-            humantime::parse_duration(text.as_deref().unwrap_or(default))
+            text.map_or(Ok(default), |text| humantime::parse_duration(&text))
                 .map_err(|error| compiler.faults.push(unreadable(error)))
                 .unwrap_or_default()
         };
         let (cool_down, max_idle) = (
-            duration("coolDown", spec.cool_down, "30s"),
-            duration("maxIdle", spec.max_idle, "7d"),
+            duration("coolDown", spec.cool_down, Pool::DEFAULT_COOL_DOWN),
+            duration("maxIdle", spec.max_idle, Pool::DEFAULT_MAX_IDLE),
         );
         let key = Phrase::compile(
             spec.key.unwrap_or_else(|| DEFAULT_KEY.to_owned()),
@@ -130,7 +136,7 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
         )?;
         let pool = Pool {
             name: spec.name,
-            size: spec.size.0,
+            size,
             storage_class_name: spec.storage_class_name,
             max_volumes,
             spare,
@@ -144,4 +150,55 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
         })
     });
     caches.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::{Loaded, load_text};
+
+    fn load(cache: &str) -> Loaded {
+        load_text(&format!("rules: [{{name: a, caches: [{{{cache}}}]}}]"))
+    }
+
+    #[test]
+    fn a_cache_has_the_documented_defaults() {
+        let loaded = load("name: cargo, mountPath: /c, size: 20Gi");
+        let rule = loaded.rules().next().unwrap();
+        let expected = Pool {
+            name: "cargo".into(),
+            size: "20Gi".parse().unwrap(),
+            storage_class_name: None,
+            max_volumes: 10,
+            spare: 1,
+            cool_down: humantime::parse_duration("30s").unwrap(),
+            max_idle: humantime::parse_duration("7d").unwrap(),
+        };
+        assert_eq!(*rule.native().unwrap().caches[0].pool, expected);
+    }
+
+    #[test]
+    fn a_bad_cache_is_refused_with_its_key() {
+        let good = "name: c, mountPath: /c, size: 1Gi";
+        for (cache, key) in [
+            (good.replace("name: c", "name: C"), "name"),
+            (good.replace("/c", "~/c"), "mountPath"),
+            (good.replace("1Gi", "0"), "size"),
+            (good.replace("1Gi", "-1Gi"), "size"),
+            (good.replace("1Gi", "1GB"), "size"),
+            (format!("{good}, maxVolumes: 0, spare: 0"), "maxVolumes"),
+            (format!("{good}, maxVolumes: 1001"), "maxVolumes"),
+            (format!("{good}, spare: 11"), "spare"),
+            (format!("{good}, key: ''"), "key"),
+            (format!("{good}, coolDown: soon"), "coolDown"),
+            (
+                format!("{good}}}, {{name: c, mountPath: /d, size: 1Gi"),
+                "name",
+            ),
+        ] {
+            let errors: Vec<_> = load(&cache).errors().map(ToString::to_string).collect();
+            let names_key = |error: &String| error.contains(&format!("].{key}"));
+            assert!(errors.iter().any(names_key), "{cache}: {errors:?}");
+        }
+    }
 }
