@@ -55,7 +55,7 @@ impl Shape {
             definitions: &root["$defs"],
             built: HashMap::new(),
         }
-        .build(&root, "")
+        .build(&root, short_name(root["title"].text()))
     }
 
     /// The shape under `key`. `None` if no such key can exist.
@@ -182,7 +182,7 @@ impl<'a> Builder<'a> {
         if let Some(shape) = self.built.get(reference) {
             return shape.clone();
         }
-        let shape = match reference.rsplit('.').next().unwrap_or_default() {
+        let shape = match short_name(reference) {
             "Quantity" => Shape::Quantity,
             "IntOrString" => Shape::IntegerOrText,
             name => self.build(&self.definitions[reference], name),
@@ -212,6 +212,10 @@ impl<'a> Builder<'a> {
             required,
         }))
     }
+}
+
+fn short_name(qualified: &str) -> &str {
+    qualified.rsplit('.').next().unwrap_or_default()
 }
 
 fn choices(schema: &Value) -> Vec<String> {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
+use serde_json::Value;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
@@ -14,12 +15,15 @@ use crate::{
     cluster::runners::Runners,
     engine::{self, Admission, Loans, Need, Outcome},
     facts::{Facts, Gap, Identity, Topic},
+    json::Json,
     pod::Kind,
     rules::RuleSet,
 };
 
 /// Half of the connections, so that admissions which wait can never crowd out the others.
 const MAX_WAITING: usize = 256;
+/// A waiting pod stays in memory, so a large one takes several places.
+const VALUES_PER_PLACE: u32 = 1000;
 /// The API server rounds the time it has left up to a whole second, and the answer must still reach it.
 const MARGIN: Duration = Duration::from_millis(1200);
 
@@ -116,12 +120,10 @@ impl Admitter {
         started: Instant,
         patience: Duration,
     ) -> Facts {
-        let (Some(runners), Ok(_place)) = (&self.runners, self.waiting.try_acquire()) else {
+        let (Some(runners), Ok(_place)) = (&self.runners, self.waiting.try_acquire_many(1 + count_values(&request.object) / VALUES_PER_PLACE)) else {
             return self.facts(
                 request,
-                Some(&format!(
-                    "at once, and {MAX_WAITING} admissions were waiting already"
-                )),
+                Some("at once, and there was no room to wait"),
             );
         };
         let mut changes = runners.changes();
@@ -139,4 +141,8 @@ impl Admitter {
             }
         }
     }
+}
+
+fn count_values(value: &Value) -> u32 {
+    1 + value.items().iter().chain(value.entries().map(|(_, value)| value)).map(count_values).sum::<u32>()
 }

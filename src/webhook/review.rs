@@ -20,6 +20,10 @@ const MAX_WARNING_CHARS: usize = 256;
 /// It drops those past 4,096 characters in all.
 const MAX_WARNINGS: usize = 16;
 
+/// A value takes hundreds of bytes once parsed, so a limit on bytes alone would not bound memory.
+/// The recorded pods have under 1,000.
+const MAX_VALUES: usize = 100_000;
+
 #[derive(Deserialize)]
 struct Review<T> {
     request: T,
@@ -67,12 +71,9 @@ pub struct Refusal {
 
 impl Request {
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
-        let reason = match serde_json::from_slice::<Review<Self>>(body) {
-            Ok(Review { request }) => match request.lack() {
-                Some(lack) => lack.to_owned(),
-                None => return Ok(request),
-            },
-            Err(error) => describe(&error),
+        let reason = match Self::read(body) {
+            Ok(request) => return Ok(request),
+            Err(reason) => reason,
         };
         let envelope = serde_json::from_slice::<Review<Envelope>>(body)
             .ok()
@@ -87,11 +88,17 @@ impl Request {
         })
     }
 
-    fn lack(&self) -> Option<&'static str> {
-        let is_whole =
-            self.object["metadata"].is_object() && self.object["spec"]["containers"].is_array();
-        (self.creation() == Some(("", "Pod")) && !is_whole)
-            .then_some("request.object is not a Pod with metadata and spec.containers")
+    fn read(body: &[u8]) -> Result<Self, String> {
+        // A value and its separator take two bytes at least.
+        if body.len() > 2 * MAX_VALUES && count_values(body) > MAX_VALUES {
+            return Err(format!("more than the limit of {MAX_VALUES} values"));
+        }
+        let Review::<Self> { request } = serde_json::from_slice(body).map_err(|error| describe(&error))?;
+        let is_whole = request.object["metadata"].is_object() && request.object["spec"]["containers"].is_array();
+        if request.creation() == Some(("", "Pod")) && !is_whole {
+            return Err("request.object is not a Pod with metadata and spec.containers".to_owned());
+        }
+        Ok(request)
     }
 
     /// The group and kind of what is being created.
@@ -114,6 +121,20 @@ impl Request {
     pub fn is_dry_run(&self) -> bool {
         self.dry_run == Some(true)
     }
+}
+
+/// Counts the brackets and commas outside strings.
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' | b',' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// serde quotes a value of the wrong type, which may be a secret.

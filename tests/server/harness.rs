@@ -114,6 +114,10 @@ impl Process {
         Self { dir, child }
     }
 
+    pub fn save_rules(&self, text: &str) {
+        fs::write(self.dir.path().join("rules.yaml"), text).unwrap();
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
@@ -221,6 +225,12 @@ impl Server {
             .post(format!("https://{}/mutate", self.webhook));
         let request = request.header("content-type", "application/json");
         request.body(review.to_owned()).send().await
+    }
+
+    /// The `response` to a review.
+    pub async fn answer(&self, review: &str) -> Value {
+        let response = self.post(self.authority.client(), review).await.unwrap();
+        response.json::<Value>().await.unwrap()["response"].take()
     }
 
     /// Sends the recorded review on a new connection, and expects its patch.

@@ -7,5 +7,7 @@ mod harness;
 
 mod limits;
 mod listening;
+mod requests;
+mod rules;
 mod shutdown;
 mod tls;

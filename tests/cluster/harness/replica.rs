@@ -66,6 +66,10 @@ impl Replica {
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.lock().unwrap().id()
+    }
+
     /// All that it has printed.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
@@ -120,7 +124,7 @@ impl Replica {
         self.endpoints.remove(self.address);
         // Its id may be another process's by now.
         assert_eq!(self.exit_status(), None, "{} has exited", self.name);
-        let pid = self.process.lock().unwrap().id().to_string();
+        let pid = self.pid().to_string();
         let mut kill = Command::new("sh");
         let status = kill.args(["-c", r#"kill -TERM "$0""#, &pid]).status();
         assert!(status.unwrap().success());
