@@ -117,7 +117,10 @@ impl Scenario {
             .unset("request")
             .unwrap_or_else(|| json!({"object": input, "operation": "CREATE"}));
         let mut object = request.unset("object").unwrap_or_default();
-        if !matches!((object["kind"].text(), object["spec"].is_object()), ("Pod" | "Job", _) | ("", true)) {
+        if !matches!(
+            (object["kind"].text(), object["spec"].is_object()),
+            ("Pod" | "Job", _) | ("", true)
+        ) {
             return Err(Error::NotAPod(describe(&object)));
         }
         let own_namespace = request["namespace"]

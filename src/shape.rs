@@ -107,7 +107,7 @@ impl Shape {
                 return Some(format!("{prefix}{name}"));
             }
             // `exclude` has the keys of `match`, which is the likelier one.
-for (field, shape) in of.fields.iter().filter(|(field, _)| *field != "exclude") {
+            for (field, shape) in of.fields.iter().filter(|(field, _)| *field != "exclude") {
                 let brackets = if matches!(shape, Self::List(_)) {
                     "[]"
                 } else {

@@ -186,9 +186,9 @@ impl Node {
                 .iter_mut()
                 .for_each(|item| item.recover_spellings(text)),
             Content::Map(entries) => {
-                entries
-                    .iter_mut()
-                    .for_each(|(_, node)| node.recover_spellings(text));
+                for (_, node) in entries {
+                    node.recover_spellings(text);
+                }
             }
             Content::Null | Content::Text(_) => {}
         }

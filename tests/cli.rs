@@ -23,16 +23,33 @@ fn run(line: &str, files: &[(&str, &str)]) -> Ran {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let tmp = folder.path().to_str().unwrap();
-    let script = format!("podtailor() {{ '{}' \"$@\"; }}; {}", env!("CARGO_BIN_EXE_podtailor"), line.replace("TMP", tmp));
-    let output = Command::new("sh").args(["-c", &script]).env("NO_COLOR", "1").output().unwrap();
+    let script = format!(
+        "podtailor() {{ '{}' \"$@\"; }}; {}",
+        env!("CARGO_BIN_EXE_podtailor"),
+        line.replace("TMP", tmp)
+    );
+    let output = Command::new("sh")
+        .args(["-c", &script])
+        .env("NO_COLOR", "1")
+        .output()
+        .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap().replace(tmp, "TMP");
-    Ran { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Ran {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 #[test]
 fn apply_shows_why_each_rule_did_or_did_not_apply_and_a_diff() {
-    let rules = ["arm", "cost-labels", "gpu", "job-sizes", "restricted"].map(|name| format!("--rules examples/{name}.yaml")).join(" ");
-    let ran = run(&format!("podtailor apply {rules} {RUNNER} tests/recordings/hooks-0.7.0-workflow.json"), &[]);
+    let rules = ["arm", "cost-labels", "gpu", "job-sizes", "restricted"]
+        .map(|name| format!("--rules examples/{name}.yaml"))
+        .join(" ");
+    let ran = run(
+        &format!("podtailor apply {rules} {RUNNER} tests/recordings/hooks-0.7.0-workflow.json"),
+        &[],
+    );
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));
     insta::assert_snapshot!("apply", ran.stdout);
 }
@@ -40,18 +57,31 @@ fn apply_shows_why_each_rule_did_or_did_not_apply_and_a_diff() {
 #[test]
 fn each_output_format_gives_the_same_pod_and_nothing_else() {
     let recording = "tests/recordings/hooks-0.7.0-workflow.json";
-    let output = |format| run(&format!("podtailor apply --rules examples/gpu.yaml --rules tests/hook-templates --scale-set gpu-a -o {format} - < {recording}"), &[]).stdout;
+    let output = |format| {
+        run(&format!("podtailor apply --rules examples/gpu.yaml --rules tests/hook-templates --scale-set gpu-a -o {format} - < {recording}"), &[]).stdout
+    };
     let json: Value = serde_json::from_str(&output("json")).unwrap();
-    let mut patched = serde_json::from_str::<Value>(&fs::read_to_string(recording).unwrap()).unwrap()["request"]["object"].take();
-    json_patch::patch(&mut patched, &serde_json::from_str::<json_patch::Patch>(&output("patch")).unwrap()).unwrap();
+    let mut patched = serde_json::from_str::<Value>(&fs::read_to_string(recording).unwrap())
+        .unwrap()["request"]["object"]
+        .take();
+    json_patch::patch(
+        &mut patched,
+        &serde_json::from_str::<json_patch::Patch>(&output("patch")).unwrap(),
+    )
+    .unwrap();
     assert_eq!(json["spec"]["nodeSelector"]["pool"], "builders");
     assert_eq!(patched, json);
-    assert_eq!(serde_saphyr::from_str::<Value>(&output("yaml")).unwrap(), json);
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&output("yaml")).unwrap(),
+        json
+    );
 }
 
 #[test]
 fn apply_labels_a_step_job_only_where_a_rule_takes_steps() {
-    let patch = |example| run(&format!("podtailor apply --rules examples/{example}.yaml -o patch tests/recordings/hooks-0.7.0-step-job.json"), &[]).stdout;
+    let patch = |example| {
+        run(&format!("podtailor apply --rules examples/{example}.yaml -o patch tests/recordings/hooks-0.7.0-step-job.json"), &[]).stdout
+    };
     assert!(patch("arm").contains("/spec/template/metadata/labels"));
     assert_eq!([patch("shm"), patch("restricted")], ["[]\n", "[]\n"]);
 }
@@ -59,7 +89,10 @@ fn apply_labels_a_step_job_only_where_a_rule_takes_steps() {
 #[test]
 fn check_reports_every_problem_of_every_file() {
     let files = [
-        ("a.yaml", "rules:\n- name: a\n  matc: {}\n  mutate:\n    patchStrategicMerge:\n      spec:\n        overhead: {memory: 4GB}\n- name: a\n"),
+        (
+            "a.yaml",
+            "rules:\n- name: a\n  matc: {}\n  mutate:\n    patchStrategicMerge:\n      spec:\n        overhead: {memory: 4GB}\n- name: a\n",
+        ),
         ("b.yml", "rules: [\n"),
         ("notes.txt", "not read"),
     ];
@@ -76,24 +109,45 @@ fn the_exit_status_tells_wrong_input_from_wrong_usage() {
         ("check TMP/absent.yaml", 1, "TMP/absent.yaml"),
         ("serve --rules TMP/absent.yaml", 1, "TMP/absent.yaml"),
         ("apply --rules examples workflow-9", 1, "nor a built-in pod"),
-        ("apply --rules examples examples/shm.yaml", 1, "found a ConfigMap"),
-        ("apply --rules examples tests/recordings/runner-objects.json", 1, "holds 2 objects"),
-        ("apply --rules examples --env JOB_SIZE=huge workflow-0.8", 1, "denied: rule unknown-size"),
+        (
+            "apply --rules examples examples/shm.yaml",
+            1,
+            "found a ConfigMap",
+        ),
+        (
+            "apply --rules examples tests/recordings/runner-objects.json",
+            1,
+            "holds 2 objects",
+        ),
+        (
+            "apply --rules examples --env JOB_SIZE=huge workflow-0.8",
+            1,
+            "denied: rule unknown-size",
+        ),
         ("test examples/shm.yaml", 1, "found no cases"),
         ("apply workflow-0.8", 2, "--rules"),
         ("completions bash", 0, "--rules-namespace"),
     ] {
         let ran = run(&format!("podtailor {line}"), &[]);
         let text = ran.stdout + &ran.stderr;
-        assert!(ran.code == code && text.contains(said), "{line}: {} {text}", ran.code);
+        assert!(
+            ran.code == code && text.contains(said),
+            "{line}: {} {text}",
+            ran.code
+        );
     }
 }
 
 #[test]
 fn every_example_has_cases_and_passes_them() {
     let names = |folder| {
-        let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-        names.map(|path| path.file_name().unwrap().to_owned()).collect::<std::collections::BTreeSet<_>>()
+        let names = fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_file());
+        names
+            .map(|path| path.file_name().unwrap().to_owned())
+            .collect::<std::collections::BTreeSet<_>>()
     };
     assert_eq!(names("examples"), names("examples/tests"));
     let ran = run("podtailor test examples", &[]);
@@ -117,12 +171,23 @@ cases:
     assert_eq!(ran.code, 1);
     insta::assert_snapshot!("test", ran.stdout);
 
-    let misspelt = run("podtailor test TMP", &[("suite.yaml", &suite.replace("pool: b}", "pool: b}, hostnme: a"))]);
-    assert!(misspelt.code == 1 && misspelt.stderr.contains("TMP/suite.yaml:6:"), "{}", misspelt.stderr);
+    let misspelt = run(
+        "podtailor test TMP",
+        &[(
+            "suite.yaml",
+            &suite.replace("pool: b}", "pool: b}, hostnme: a"),
+        )],
+    );
+    assert!(
+        misspelt.code == 1 && misspelt.stderr.contains("TMP/suite.yaml:6:"),
+        "{}",
+        misspelt.stderr
+    );
 }
 
 #[test]
 fn the_committed_schema_is_current() {
-    let is_current = run("podtailor schema", &[]).stdout == fs::read_to_string("rules.schema.json").unwrap();
+    let is_current =
+        run("podtailor schema", &[]).stdout == fs::read_to_string("rules.schema.json").unwrap();
     assert!(is_current, "run: cargo run -- schema > rules.schema.json");
 }

@@ -11,14 +11,32 @@ use crate::{
 const EDITS: usize = 21;
 
 pub async fn measure(bench: &Bench) {
-    println!("\nFrom sending an edit to the first patched pod, /validate included (median and worst of {EDITS})");
+    println!(
+        "\nFrom sending an edit to the first patched pod, /validate included (median and worst of {EDITS})"
+    );
     let pod = bench.runner.recording("hooks-0.8.1-workflow");
-    for (label, beside, elsewhere, target) in [("one rule", 0, 0, ""), ("1,000 more in another ConfigMap", 0, 1000, "at most 250 ms"), ("1,000 more in the same ConfigMap", 1000, 0, "at most 250 ms")] {
-        bench.podtailor.save_rules("others", &work::rules(0, elsewhere)).await;
+    for (label, beside, elsewhere, target) in [
+        ("one rule", 0, 0, ""),
+        ("1,000 more in another ConfigMap", 0, 1000, "at most 250 ms"),
+        (
+            "1,000 more in the same ConfigMap",
+            1000,
+            0,
+            "at most 250 ms",
+        ),
+    ] {
+        bench
+            .podtailor
+            .save_rules("others", &work::rules(0, elsewhere))
+            .await;
         let mut times = Vec::new();
         for edit in 0..EDITS {
             let value = format!("edit-{beside}-{elsewhere}-{edit}");
-            let config_map = rules_config_map(NAMESPACE, "work", &work::rules(1, beside).replacen("builders", &value, 1));
+            let config_map = rules_config_map(
+                NAMESPACE,
+                "work",
+                &work::rules(1, beside).replacen("builders", &value, 1),
+            );
             let started = Instant::now();
             bench.cluster.apply(&config_map).await;
             while bench.runner.dry_run(&pod).await["spec"]["nodeSelector"]["pool-0"] != value {
@@ -26,6 +44,14 @@ pub async fn measure(bench: &Bench) {
             }
             times.push(started.elapsed().as_secs_f64() * 1e3);
         }
-        row(label, format!("{:.0} ms, {:.0} ms", percentile(&times, 50), percentile(&times, 100)), target);
+        row(
+            label,
+            format!(
+                "{:.0} ms, {:.0} ms",
+                percentile(&times, 50),
+                percentile(&times, 100)
+            ),
+            target,
+        );
     }
 }

@@ -60,7 +60,14 @@ pub async fn measure(bench: &Bench) {
         pod
     });
     for pod in &pods[1..] {
-        until("the arm mutates", async || bench.runner.try_dry_run(pod).await.is_ok_and(|admitted| is_mutated(&admitted.object))).await;
+        until("the arm mutates", async || {
+            bench
+                .runner
+                .try_dry_run(pod)
+                .await
+                .is_ok_and(|admitted| is_mutated(&admitted.object))
+        })
+        .await;
     }
 
     let mut times = ARMS.map(|_| Vec::new());
@@ -73,37 +80,81 @@ pub async fn measure(bench: &Bench) {
             assert_eq!(is_mutated(&pod), arm > 0);
         }
     }
-    let added = |arm: usize, percent| percentile(&times[arm], percent) - percentile(&times[0], percent);
+    let added =
+        |arm: usize, percent| percentile(&times[arm], percent) - percentile(&times[0], percent);
     println!("\nA dry-run pod creation (p50 and p99 of {ROUNDS}), and the time added by");
-    row("with no mutation", format!("{:.2} ms, {:.2} ms", percentile(&times[0], 50), percentile(&times[0], 99)), "");
+    row(
+        "with no mutation",
+        format!(
+            "{:.2} ms, {:.2} ms",
+            percentile(&times[0], 50),
+            percentile(&times[0], 99)
+        ),
+        "",
+    );
     for (arm, (_, name)) in ARMS.iter().enumerate().skip(1) {
-        let ratios = format!("podtailor is {:.2} and {:.2} of this; at most 0.65 and 1", added(2, 50) / added(arm, 50), added(2, 99) / added(arm, 99));
-        row(name, format!("{:+.2} ms, {:+.2} ms", added(arm, 50), added(arm, 99)), if arm > 2 { &ratios } else { "" });
+        let ratios = format!(
+            "podtailor is {:.2} and {:.2} of this; at most 0.65 and 1",
+            added(2, 50) / added(arm, 50),
+            added(2, 99) / added(arm, 99)
+        );
+        row(
+            name,
+            format!("{:+.2} ms, {:+.2} ms", added(arm, 50), added(arm, 99)),
+            if arm > 2 { &ratios } else { "" },
+        );
     }
 }
 
 fn is_mutated(pod: &Value) -> bool {
     let (spec, job) = (&pod["spec"], &pod["spec"]["containers"][0]);
-    [(&spec["serviceAccountName"], work::ACCOUNT), (&spec["nodeSelector"], "pool-0"), (&spec["tolerations"], "pool-0"), (&spec["volumes"], "scratch-0"), (&job["volumeMounts"], "scratch-0"), (&job["resources"], "4Gi")]
-        .iter()
-        .all(|(field, part)| field.to_string().contains(part))
+    [
+        (&spec["serviceAccountName"], work::ACCOUNT),
+        (&spec["nodeSelector"], "pool-0"),
+        (&spec["tolerations"], "pool-0"),
+        (&spec["volumes"], "scratch-0"),
+        (&job["volumeMounts"], "scratch-0"),
+        (&job["resources"], "4Gi"),
+    ]
+    .iter()
+    .all(|(field, part)| field.to_string().contains(part))
 }
 
 /// Both webhooks are called as Services, and so over HTTP/1.1, with no proxy on the way.
-async fn register(Bench { cluster, podtailor, floor, .. }: &Bench) {
+async fn register(
+    Bench {
+        cluster,
+        podtailor,
+        floor,
+        ..
+    }: &Bench,
+) {
     cluster.delete("Service", NAMESPACE, "podtailor").await;
     for name in ["podtailor", "floor"] {
         let metadata = json!({"name": name, "namespace": NAMESPACE});
         cluster.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"type": "ExternalName", "externalName": "127.0.0.1"}})).await;
     }
-    let mut webhooks = cluster.get("MutatingWebhookConfiguration", "", "000-podtailor").await["webhooks"].take();
+    let mut webhooks = cluster
+        .get("MutatingWebhookConfiguration", "", "000-podtailor")
+        .await["webhooks"]
+        .take();
     for webhook in webhooks.as_array_mut().unwrap() {
         webhook["clientConfig"]["service"]["port"] = podtailor.replica(0).address.port().into();
     }
-    cluster.patch("MutatingWebhookConfiguration", "", "000-podtailor", &json!({"webhooks": webhooks})).await;
+    cluster
+        .patch(
+            "MutatingWebhookConfiguration",
+            "",
+            "000-podtailor",
+            &json!({"webhooks": webhooks}),
+        )
+        .await;
     let mut webhook = webhooks[0].take();
     let client = json!({"service": {"name": "floor", "port": floor.address.port()}, "caBundle": BASE64_STANDARD.encode(&floor.certificate)});
-    json_patch::merge(&mut webhook, &json!({"clientConfig": client, "objectSelector": {"matchExpressions": [{"key": "floor", "operator": "Exists"}]}}));
+    json_patch::merge(
+        &mut webhook,
+        &json!({"clientConfig": client, "objectSelector": {"matchExpressions": [{"key": "floor", "operator": "Exists"}]}}),
+    );
     cluster.create(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "floor"}, "webhooks": [webhook]})).await;
 
     for (name, mutations) in [("applying", APPLYING), ("patching", PATCHING)] {
@@ -125,6 +176,8 @@ spec:
         );
         let file = cluster.dir().join("policy.yaml");
         std::fs::write(&file, policy).unwrap();
-        cluster.kubectl(&["apply", "-f", file.to_str().unwrap()]).await;
+        cluster
+            .kubectl(&["apply", "-f", file.to_str().unwrap()])
+            .await;
     }
 }

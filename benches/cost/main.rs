@@ -2,7 +2,11 @@
 //!
 //! `cargo bench` runs all of it; `cargo bench -- rate memory` runs those parts.
 
-#![allow(clippy::unwrap_used, reason = "as in a test, any failure should end the run")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    reason = "as in a test, any failure should end the run"
+)]
 
 mod edits;
 mod floor;
@@ -39,16 +43,27 @@ async fn main() {
     if let Some(folder) = env::var_os(floor::FOLDER) {
         return floor::serve(Path::new(&folder)).await;
     }
-    let parts: Vec<_> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let parts: Vec<_> = env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
     let cluster = Cluster::start().await;
-    cluster.add_service_account(harness::RUNNER_NAMESPACE, work::ACCOUNT).await;
+    cluster
+        .add_service_account(harness::RUNNER_NAMESPACE, work::ACCOUNT)
+        .await;
     let podtailor = Podtailor::start(&cluster).await;
     let runner = Runner::named(work::RUNNER).create(&cluster).await;
     podtailor.save_rules("work", &work::rules(1, 0)).await;
-    let floor = floor::Floor::start(&cluster, &podtailor.replica(0), &work::review(&runner, 1)).await;
-    let bench = Bench { podtailor, runner, floor, cluster };
+    let floor =
+        floor::Floor::start(&cluster, &podtailor.replica(0), &work::review(&runner, 1)).await;
+    let bench = Bench {
+        podtailor,
+        runner,
+        floor,
+        cluster,
+    };
 
     if wants("rate") {
         rate::measure(&bench).await;
@@ -71,9 +86,13 @@ async fn main() {
 /// The image is `scratch` and this one file, linked as the Dockerfile links it.
 async fn measure_image() {
     let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
-    harness::link_statically("release", &binary).await;
+    harness::image::link_statically("release", &binary).await;
     println!("\nThe image");
-    row("its one file", format!("{:.1} MB", float(fs::metadata(binary).unwrap().len()) / 1e6), "at most 20 MB");
+    row(
+        "its one file",
+        format!("{:.1} MB", float(fs::metadata(binary).unwrap().len()) / 1e6),
+        "at most 20 MB",
+    );
 }
 
 fn row(label: &str, figure: impl Display, against: impl Display) {
@@ -92,10 +111,29 @@ fn percentile(samples: &[f64], percent: usize) -> f64 {
 
 async fn h2load(address: std::net::SocketAddr, review: &Path, requests: u32) -> f64 {
     let mut command = Command::new("h2load");
-    command.args(["--h1", "-c8", "-Hcontent-type: application/json", &format!("-n{requests}"), "-d"]).arg(review);
-    let report = command.arg(format!("https://{address}/mutate?timeout=10s")).run().await;
-    assert!(report.contains(&format!("status codes: {requests} 2xx")), "{report}");
-    report.split(", ").find_map(|part| part.strip_suffix(" req/s")).unwrap().parse().unwrap()
+    command
+        .args([
+            "--h1",
+            "-c8",
+            "-Hcontent-type: application/json",
+            &format!("-n{requests}"),
+            "-d",
+        ])
+        .arg(review);
+    let report = command
+        .arg(format!("https://{address}/mutate?timeout=10s"))
+        .run()
+        .await;
+    assert!(
+        report.contains(&format!("status codes: {requests} 2xx")),
+        "{report}"
+    );
+    report
+        .split(", ")
+        .find_map(|part| part.strip_suffix(" req/s"))
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 impl Bench {
@@ -103,7 +141,12 @@ impl Bench {
     async fn load(&self, replica: &harness::Replica, pod_scale: usize, requests: u32) -> f64 {
         let review = self.cluster.dir().join("review.json");
         fs::write(&review, work::review(&self.runner, pod_scale)).unwrap();
-        let patched = async || replica.metric(r#"podtailor_admissions_total{result="patched"}"#).await.unwrap();
+        let patched = async || {
+            replica
+                .metric(r#"podtailor_admissions_total{result="patched"}"#)
+                .await
+                .unwrap()
+        };
         let before = patched().await;
         let rate = h2load(replica.address, &review, requests).await;
         assert!(patched().await - before >= requests.into());

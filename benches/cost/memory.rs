@@ -19,42 +19,85 @@ const AT_ONCE: usize = 16;
 fn resident(replica: &Replica, field: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{}/status", replica.pid())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    format!("{:.1} MiB", float(line.split_whitespace().nth(1).unwrap().parse().unwrap()) / 1024.0)
+    format!(
+        "{:.1} MiB",
+        float(line.split_whitespace().nth(1).unwrap().parse().unwrap()) / 1024.0
+    )
 }
 
 pub async fn measure(bench: &Bench) {
-    let Bench { cluster, podtailor, .. } = bench;
+    let Bench {
+        cluster, podtailor, ..
+    } = bench;
     podtailor.save_rules("others", "").await;
     podtailor.save_rules("work", &work::rules(1, 99)).await;
     let replica = podtailor.add_replica().await;
     println!("\nResident memory, with 100 rules");
     row("when ready", resident(&replica, "VmRSS"), "at most 20 MiB");
-    for (total, requests) in [("100,000", 100_000), ("500,000", 400_000), ("1,000,000", 500_000)] {
+    for (total, requests) in [
+        ("100,000", 100_000),
+        ("500,000", 400_000),
+        ("1,000,000", 500_000),
+    ] {
         bench.load(&replica, 1, requests).await;
-        row(&format!("after {total} admissions"), resident(&replica, "VmRSS"), "at most 20 MiB, and flat");
+        row(
+            &format!("after {total} admissions"),
+            resident(&replica, "VmRSS"),
+            "at most 20 MiB, and flat",
+        );
     }
 
     // With no registration, pods are made faster; the watches see them all the same.
-    cluster.delete("MutatingWebhookConfiguration", "", "000-podtailor").await;
+    cluster
+        .delete("MutatingWebhookConfiguration", "", "000-podtailor")
+        .await;
     let unrelated = async |n| {
         let spec = json!({"containers": [{"name": "a", "image": BUSYBOX}]});
         cluster.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{n}"), "namespace": "default"}, "spec": spec})).await;
     };
-    stream::iter(0..UNRELATED_PODS).for_each_concurrent(AT_ONCE, unrelated).await;
+    stream::iter(0..UNRELATED_PODS)
+        .for_each_concurrent(AT_ONCE, unrelated)
+        .await;
     row("and 20,000 unrelated pods", resident(&replica, "VmRSS"), "");
     let job = async |n| {
-        let runner = Runner::named(&format!("linux-large-8kx2p-runner-{n:05}")).create(cluster).await;
-        cluster.create(&runner.recording("hooks-0.8.1-workflow")).await;
+        let runner = Runner::named(&format!("linux-large-8kx2p-runner-{n:05}"))
+            .create(cluster)
+            .await;
+        cluster
+            .create(&runner.recording("hooks-0.8.1-workflow"))
+            .await;
     };
-    stream::iter(0..RUNNERS).for_each_concurrent(AT_ONCE, job).await;
-    row("and 5,000 runners with their workflow pods", resident(&replica, "VmRSS"), "at most 64 MiB");
+    stream::iter(0..RUNNERS)
+        .for_each_concurrent(AT_ONCE, job)
+        .await;
+    row(
+        "and 5,000 runners with their workflow pods",
+        resident(&replica, "VmRSS"),
+        "at most 64 MiB",
+    );
 
-    let is_stale = async || replica.metric(r#"podtailor_watch_staleness_seconds{watch="runners"}"#).await > Some(0.0);
-    let is_current = async || replica.metric("podtailor_watch_staleness_seconds").await == Some(0.0);
+    let is_stale = async || {
+        replica
+            .metric(r#"podtailor_watch_staleness_seconds{watch="runners"}"#)
+            .await
+            > Some(0.0)
+    };
+    let is_current =
+        async || replica.metric("podtailor_watch_staleness_seconds").await == Some(0.0);
     let patience = Duration::from_mins(5);
     cluster.stop_api_server().await;
-    eventually_within(patience, "the watches break", async || is_stale().await.then_some(()).ok_or(())).await;
+    eventually_within(patience, "the watches break", async || {
+        is_stale().await.then_some(()).ok_or(())
+    })
+    .await;
     cluster.start_api_server().await;
-    eventually_within(patience, "all is listed again", async || is_current().await.then_some(()).ok_or(())).await;
-    row("the peak, with all listed again", resident(&replica, "VmHWM"), "at most 64 MiB");
+    eventually_within(patience, "all is listed again", async || {
+        is_current().await.then_some(()).ok_or(())
+    })
+    .await;
+    row(
+        "the peak, with all listed again",
+        resident(&replica, "VmHWM"),
+        "at most 64 MiB",
+    );
 }

@@ -13,14 +13,32 @@ const RECORDED_UID: &str = "1d1d1328-a6ae-4dd5-883d-c5f3f3f6fd23";
 
 /// The recording, from `runner`. At `scale` 10 it has ten times the containers, volumes and managed fields.
 pub fn review(runner: &Runner, scale: usize) -> String {
-    let text = RECORDING.replace(RECORDED_UID, runner.pod["metadata"]["uid"].as_str().unwrap());
+    let text = RECORDING.replace(
+        RECORDED_UID,
+        runner.pod["metadata"]["uid"].as_str().unwrap(),
+    );
     if scale == 1 {
         return text;
     }
     let mut review: Value = serde_json::from_str(&text).unwrap();
-    for list in ["metadata/managedFields", "spec/containers", "spec/initContainers", "spec/volumes"] {
-        let items = review.pointer_mut(&format!("/request/object/{list}")).unwrap().as_array_mut().unwrap();
-        for (copy, mut item) in items.clone().into_iter().cycle().take(items.len() * (scale - 1)).enumerate() {
+    for list in [
+        "metadata/managedFields",
+        "spec/containers",
+        "spec/initContainers",
+        "spec/volumes",
+    ] {
+        let items = review
+            .pointer_mut(&format!("/request/object/{list}"))
+            .unwrap()
+            .as_array_mut()
+            .unwrap();
+        for (copy, mut item) in items
+            .clone()
+            .into_iter()
+            .cycle()
+            .take(items.len() * (scale - 1))
+            .enumerate()
+        {
             item["name"] = format!("copy-{copy}").into();
             items.push(item);
         }

@@ -21,6 +21,14 @@ pub fn rules_file() -> Value {
     let pod = part(&POD, "", definitions);
     definitions.insert("PodPatch".to_owned(), pod);
     definitions.insert(
+        "scalar".to_owned(),
+        json!({"type": ["string", "number", "boolean", "null"]}),
+    );
+    definitions.insert(
+        "directive".to_owned(),
+        json!({"enum": ["replace", "delete", "merge"]}),
+    );
+    definitions.insert(
         "Operations".to_owned(),
         json!({"type": ["array", "string"], "items": operation}),
     );
@@ -39,17 +47,23 @@ pub fn rules_file() -> Value {
     schema
 }
 
+fn reference(name: &str) -> Value {
+    json!({"$ref": format!("#/definitions/{name}")})
+}
+
 /// Any value may also be null or an expression. Unknown fields are left to `check`, since a rule may allow them.
 fn part(shape: &Shape, field: &str, definitions: &mut Map<String, Value>) -> Value {
     let or_expression =
         |kind: &str| json!({"type": [kind, "string", "null"], "pattern": "\\$\\{\\{"});
     match shape {
         Shape::Any => json!(true),
-        Shape::Text | Shape::LabelValue => json!({"type": ["string", "number", "boolean", "null"]}),
-        Shape::Quantity | Shape::IntegerOrText | Shape::Integer { .. } => {
-            json!({"type": ["number", "string", "null"]})
-        }
-        Shape::Bool => json!({"type": ["boolean", "string", "null"]}),
+        Shape::Text
+        | Shape::LabelValue
+        | Shape::Bool
+        | Shape::Quantity
+        | Shape::IntegerOrText
+        | Shape::Integer { .. } => reference("scalar"),
+
         Shape::Choice(choices) => json!({"type": ["string", "null"], "examples": choices[..]}),
         Shape::List(item) | Shape::OneOrMany(item) => {
             let mut list = or_expression("array");
@@ -77,11 +91,10 @@ fn part(shape: &Shape, field: &str, definitions: &mut Map<String, Value>) -> Val
                     .iter()
                     .map(|(field, shape)| (field.clone(), part(shape, field, definitions)))
                     .collect();
-                *definition.make(&["properties", DIRECTIVE]) =
-                    json!({"enum": ["replace", "delete", "merge"]});
+                *definition.make(&["properties", DIRECTIVE]) = reference("directive");
                 definitions.insert(name.clone(), definition);
             }
-            json!({"$ref": format!("#/definitions/{name}")})
+            reference(&name)
         }
     }
 }

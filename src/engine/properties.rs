@@ -25,29 +25,77 @@ fn one_of(values: &str) -> BoxedStrategy<Value> {
 
 fn some_of(values: &str) -> BoxedStrategy<Value> {
     let values = parse(values).items().to_vec();
-    subsequence(values.clone(), 0..=values.len().min(3)).prop_shuffle().prop_map(Value::from).boxed()
+    subsequence(values.clone(), 0..=values.len().min(3))
+        .prop_shuffle()
+        .prop_map(Value::from)
+        .boxed()
 }
 
 fn object(fields: Vec<Field>) -> BoxedStrategy<Value> {
-    let fields: Vec<_> = fields.into_iter().map(|(key, value)| proptest::option::weighted(0.4, value.prop_map(move |value| (key, value)))).collect();
-    fields.prop_map(|fields| fields.into_iter().flatten().collect()).boxed()
+    let fields: Vec<_> = fields
+        .into_iter()
+        .map(|(key, value)| {
+            proptest::option::weighted(0.4, value.prop_map(move |value| (key, value)))
+        })
+        .collect();
+    fields
+        .prop_map(|fields| fields.into_iter().flatten().collect())
+        .boxed()
 }
 
 fn containers() -> BoxedStrategy<Value> {
     let body = object(vec![
-        ("env", some_of("[{name: CI, value: 1}, {name: A, valueFrom: {fieldRef: {fieldPath: a}}}, {name: NODE_ENV, $patch: delete}, {name: B, +(value): b}]")),
-        ("envFrom", some_of("[{secretRef: {name: a}}, {configMapRef: {name: a, optional: false}}]")),
+        (
+            "env",
+            some_of(
+                "[{name: CI, value: 1}, {name: A, valueFrom: {fieldRef: {fieldPath: a}}}, {name: NODE_ENV, $patch: delete}, {name: B, +(value): b}]",
+            ),
+        ),
+        (
+            "envFrom",
+            some_of("[{secretRef: {name: a}}, {configMapRef: {name: a, optional: false}}]"),
+        ),
         ("args", one_of("[[a], [], null]")),
-        ("ports", some_of("[{containerPort: 6379, hostPort: null}, {containerPort: 53, protocol: UDP}]")),
-        ("volumeMounts", some_of("[{name: work, mountPath: /a}, {name: work, mountPath: /__w, readOnly: true}, {mountPath: /__e, $patch: delete}]")),
-        ("resources", one_of("[{requests: {cpu: 0.5}}, {limits: {cpu: 2}}, {requests: {+(memory): 1Gi, a.io/gpu: 1}}]")),
+        (
+            "ports",
+            some_of("[{containerPort: 6379, hostPort: null}, {containerPort: 53, protocol: UDP}]"),
+        ),
+        (
+            "volumeMounts",
+            some_of(
+                "[{name: work, mountPath: /a}, {name: work, mountPath: /__w, readOnly: true}, {mountPath: /__e, $patch: delete}]",
+            ),
+        ),
+        (
+            "resources",
+            one_of(
+                "[{requests: {cpu: 0.5}}, {limits: {cpu: 2}}, {requests: {+(memory): 1Gi, a.io/gpu: 1}}]",
+            ),
+        ),
     ]);
-    let entry = (one_of("[{name: $job}, {name: $*}, {name: $services}, {name: $redis}, {name: $absent}, {name: sidecar, image: i}]"), body);
-    vec(entry.prop_map(|(name, body)| name.entries().chain(body.entries()).map(|(key, value)| (key.clone(), value.clone())).collect::<Value>()), 0..4).prop_map(Value::from).boxed()
+    let entry = (
+        one_of(
+            "[{name: $job}, {name: $*}, {name: $services}, {name: $redis}, {name: $absent}, {name: sidecar, image: i}]",
+        ),
+        body,
+    );
+    vec(
+        entry.prop_map(|(name, body)| {
+            name.entries()
+                .chain(body.entries())
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect::<Value>()
+        }),
+        0..4,
+    )
+    .prop_map(Value::from)
+    .boxed()
 }
 
 fn spec() -> BoxedStrategy<Value> {
-    let terms = some_of("[{matchExpressions: [{key: a, operator: Exists}]}, {matchExpressions: [{key: b, operator: Exists}, {key: a, operator: Exists}]}, {matchFields: [{key: metadata.name, operator: In, values: [x]}]}]");
+    let terms = some_of(
+        "[{matchExpressions: [{key: a, operator: Exists}]}, {matchExpressions: [{key: b, operator: Exists}, {key: a, operator: Exists}]}, {matchFields: [{key: metadata.name, operator: In, values: [x]}]}]",
+    );
     object(vec![
         ("nodeSelector", one_of("[{a: b}, {a: null, +(c): d}, {$patch: replace, e: f}, null]")),
         ("serviceAccountName", one_of("[a, default]")),
@@ -67,7 +115,13 @@ fn merging(spec: &Value) -> RuleSet {
 
 /// A built-in pod with fields from the future, after one random merge.
 fn pod() -> impl Strategy<Value = Value> {
-    let pods = ["workflow-0.7", "workflow-0.7-scheduler", "workflow-0.8", "step-0.7"].map(built_in);
+    let pods = [
+        "workflow-0.7",
+        "workflow-0.7-scheduler",
+        "workflow-0.8",
+        "step-0.7",
+    ]
+    .map(built_in);
     (select(pods.to_vec()), spec()).prop_map(|(mut pod, spec)| {
         pod["spec"]["future"] = json!({"a/b~": [1, {"c": null}]});
         pod["spec"]["containers"][0]["future"] = json!([1.5]);
@@ -79,13 +133,24 @@ fn pod() -> impl Strategy<Value = Value> {
 
 fn any_json() -> impl Strategy<Value = Value> {
     one_of("[null, 1, a, b, {name: a}, {name: b, x: 1}]").prop_recursive(4, 40, 6, |inner| {
-        prop_oneof![vec(inner.clone(), 0..6).prop_map(Value::from), vec((select(&["name", "a/b", "~", "0", ""][..]), inner), 0..4).prop_map(Value::from_iter)]
+        prop_oneof![
+            vec(inner.clone(), 0..6).prop_map(Value::from),
+            vec((select(&["name", "a/b", "~", "0", ""][..]), inner), 0..4)
+                .prop_map(Value::from_iter)
+        ]
     })
 }
 
-fn patched(old: &Value, operations: &[diff::Operation<'_>]) -> Result<Value, json_patch::PatchError> {
+fn patched(
+    old: &Value,
+    operations: &[diff::Operation<'_>],
+) -> Result<Value, json_patch::PatchError> {
     let mut value = old.clone();
-    json_patch::patch(&mut value, &serde_json::from_value::<json_patch::Patch>(json!(operations)).unwrap()).map(|()| value)
+    json_patch::patch(
+        &mut value,
+        &serde_json::from_value::<json_patch::Patch>(json!(operations)).unwrap(),
+    )
+    .map(|()| value)
 }
 
 /// The fields that change along with `field`, because the API server's plugins need them to.

@@ -37,7 +37,9 @@ pub fn rules<'r>(
     };
     loop {
         let mut run = Run::new(subject, context, journal.clone());
-        selected.iter().for_each(|rule| run.rule(rule));
+        for rule in &selected {
+            run.rule(rule);
+        }
         let mut failures = Vec::from_iter(run.finish().err());
         if failures.is_empty() && run.journal.denial.is_none() && !run.defects().is_empty() {
             failures = blame(&selected, Run::new(subject, context, journal.clone()));

@@ -30,14 +30,28 @@ pub fn built_in(name: &str) -> Value {
 
 pub fn rule_set(text: &str) -> RuleSet {
     let loaded = rules::load_text(text);
-    assert!(!loaded.is_broken(), "{}", problem::reports(&loaded.problems));
+    assert!(
+        !loaded.is_broken(),
+        "{}",
+        problem::reports(&loaded.problems)
+    );
     RuleSet::new(&loaded.groups, &[])
 }
 
 /// The built-in runner, running a job of `acme/trainer`.
 pub fn with_runner() -> Given {
-    let job = Job { repository: "acme/trainer".into(), workflow: "ci.yml".into(), workflow_ref: "refs/heads/main".into(), name: "test [gpu]".into(), run_id: 7 };
-    Given { objects: vec![built_in("runner")], job, ..Given::default() }
+    let job = Job {
+        repository: "acme/trainer".into(),
+        workflow: "ci.yml".into(),
+        workflow_ref: "refs/heads/main".into(),
+        name: "test [gpu]".into(),
+        run_id: 7,
+    };
+    Given {
+        objects: vec![built_in("runner")],
+        job,
+        ..Given::default()
+    }
 }
 
 #[derive(Debug)]
@@ -50,13 +64,20 @@ pub struct Seen {
 
 impl Seen {
     fn of(outcome: Outcome<'_>, arrived: &Value) -> Self {
-        let applied = outcome.applied().map(|rule| rule.name.to_string()).collect();
+        let applied = outcome
+            .applied()
+            .map(|rule| rule.name.to_string())
+            .collect();
         let result = match outcome.verdict {
             Verdict::Unchanged => Ok(arrived.clone()),
             Verdict::Changed(pod) => Ok(pod),
             Verdict::Denied(denial) => Err(denial.to_string()),
         };
-        Self { result, applied, warnings: outcome.warnings }
+        Self {
+            result,
+            applied,
+            warnings: outcome.warnings,
+        }
     }
 
     pub fn spec(&self) -> &Value {
@@ -88,12 +109,22 @@ pub fn run(rules: &str, pod: &Value, given: Given) -> Seen {
 
 /// A workflow pod with this spec, and a `job` container if it names none.
 pub fn pod_with(spec: &str) -> Value {
-    let mut pod = parse(&format!("{{metadata: {{name: r-workflow, labels: {{runner-pod: r}}}}, spec: {spec}}}"));
-    pod["spec"].as_object_mut().unwrap().entry("containers").or_insert(parse("[{name: job, image: i}]"));
+    let mut pod = parse(&format!(
+        "{{metadata: {{name: r-workflow, labels: {{runner-pod: r}}}}, spec: {spec}}}"
+    ));
+    pod["spec"]
+        .as_object_mut()
+        .unwrap()
+        .entry("containers")
+        .or_insert(parse("[{name: job, image: i}]"));
     pod
 }
 
 /// Merges `patch` into `spec`.
 pub fn merge(patch: &str, spec: &str) -> Seen {
-    run(&format!("[{{name: r, mutate: {{patchStrategicMerge: {{spec: {patch}}}}}}}]"), &pod_with(spec), with_runner())
+    run(
+        &format!("[{{name: r, mutate: {{patchStrategicMerge: {{spec: {patch}}}}}}}]"),
+        &pod_with(spec),
+        with_runner(),
+    )
 }

@@ -99,9 +99,9 @@ impl Matcher {
             let at = at.key(key.name());
             let mut patterns = some(patterns, &at, faults);
             if key == Key::Repositories {
-                patterns
-                    .iter_mut()
-                    .for_each(|pattern| pattern.make_ascii_lowercase());
+                for pattern in &mut patterns {
+                    pattern.make_ascii_lowercase();
+                }
             }
             if let Some(help) = patterns
                 .iter()

@@ -151,7 +151,7 @@ impl Native {
         {
             return;
         }
-        let mut refuse = |at: &Trail<'_>| {
+        let mut report = |at: &Trail<'_>| {
             let fault = Fault::error(
                 at,
                 "this has no meaning for a runner pod, which is created before it has a job",
@@ -178,10 +178,10 @@ impl Native {
         ];
         keys.into_iter()
             .filter(|(_, used)| *used)
-            .for_each(|(key, _)| refuse(&at.key(key)));
+            .for_each(|(key, _)| report(&at.key(key)));
         for (section, condition) in self.conditions() {
             if matches!(condition, Condition::Text(key, _) if key.needs_job()) {
-                refuse(&at.key(section).key(condition.key()));
+                report(&at.key(section).key(condition.key()));
             }
         }
     }

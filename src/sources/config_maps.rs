@@ -125,7 +125,9 @@ impl Tracker {
                     .filter_map(|object| object.metadata.uid.as_deref())
                     .collect();
                 self.remove(|uid, known| known.seen.namespace == namespace && !uids.contains(uid));
-                listed.into_iter().for_each(|object| self.apply(object));
+                for object in listed {
+                    self.apply(object);
+                }
                 self.unlisted.remove(namespace);
             }
             Event::Apply(object) => self.apply(object),

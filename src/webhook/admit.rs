@@ -120,11 +120,12 @@ impl Admitter {
         started: Instant,
         patience: Duration,
     ) -> Facts {
-        let (Some(runners), Ok(_place)) = (&self.runners, self.waiting.try_acquire_many(1 + count_values(&request.object) / VALUES_PER_PLACE)) else {
-            return self.facts(
-                request,
-                Some("at once, and there was no room to wait"),
-            );
+        let (Some(runners), Ok(_place)) = (
+            &self.runners,
+            self.waiting
+                .try_acquire_many(1 + count_values(&request.object) / VALUES_PER_PLACE),
+        ) else {
+            return self.facts(request, Some("at once, and there was no room to wait"));
         };
         let mut changes = runners.changes();
         loop {
@@ -144,5 +145,10 @@ impl Admitter {
 }
 
 fn count_values(value: &Value) -> u32 {
-    1 + value.items().iter().chain(value.entries().map(|(_, value)| value)).map(count_values).sum::<u32>()
+    1 + value
+        .items()
+        .iter()
+        .chain(value.entries().map(|(_, value)| value))
+        .map(count_values)
+        .sum::<u32>()
 }

@@ -62,7 +62,14 @@ enum Edit {
 }
 
 fn edited(seeds: Vec<String>) -> impl Strategy<Value = Vec<u8>> {
-    let token = || select(TOKENS.split(' ').map(|token| token.replace('_', " ")).collect::<Vec<_>>());
+    let token = || {
+        select(
+            TOKENS
+                .split(' ')
+                .map(|token| token.replace('_', " "))
+                .collect::<Vec<_>>(),
+        )
+    };
     let edit = prop_oneof![
         2 => (0..12_usize, token()).prop_map(|(length, token)| Edit::Splice(length, token)),
         6 => token().prop_map(Edit::Word),
@@ -77,8 +84,18 @@ fn edited(seeds: Vec<String>) -> impl Strategy<Value = Vec<u8>> {
             let (range, new) = match edit {
                 Edit::Splice(length, token) => (at..end.min(at + length), token.into_bytes()),
                 Edit::Word(token) => {
-                    let start = bytes[..at].iter().rposition(is_gap).map_or(0, |gap| gap + 1);
-                    (start..bytes[at..].iter().position(is_gap).map_or(end, |gap| at + gap), token.into_bytes())
+                    let start = bytes[..at]
+                        .iter()
+                        .rposition(is_gap)
+                        .map_or(0, |gap| gap + 1);
+                    (
+                        start
+                            ..bytes[at..]
+                                .iter()
+                                .position(is_gap)
+                                .map_or(end, |gap| at + gap),
+                        token.into_bytes(),
+                    )
                 }
                 Edit::Repeat(length) => (at..at, bytes[at..end.min(at + length)].repeat(3)),
                 Edit::Byte(byte) => (at..at + 1, vec![byte]),
@@ -91,20 +108,39 @@ fn edited(seeds: Vec<String>) -> impl Strategy<Value = Vec<u8>> {
 
 fn facts() -> Facts {
     let runner = json!({"metadata": {"name": "r"}, "spec": {"nodeName": "n", "tolerations": [{"key": "a"}]}});
-    Facts { runner: Fact::or_missing(Some(Runner::of(&runner)), ""), job: Fact::or_missing(Some(Job::default()), ""), ..Facts::missing("") }
+    Facts {
+        runner: Fact::or_missing(Some(Runner::of(&runner)), ""),
+        job: Fact::or_missing(Some(Job::default()), ""),
+        ..Facts::missing("")
+    }
 }
 
 fn admit(rules: &RuleSet, request: &Request, facts: &Facts) {
-    let Request { object, user_info, .. } = request;
+    let Request {
+        object, user_info, ..
+    } = request;
     let outcome = if request.kind() == "Job" {
         engine::step_job::decide(rules, object, "", user_info)
     } else {
-        let admission = Admission { pod: object, namespace: "", user_info, facts, loans: Some(&Loans::new()), require_match: false, explain: true };
+        let admission = Admission {
+            pod: object,
+            namespace: "",
+            user_info,
+            facts,
+            loans: Some(&Loans::new()),
+            require_match: false,
+            explain: true,
+        };
         engine::decide(rules, admission).unwrap()
     };
     if let Verdict::Changed(result) = outcome.verdict {
         let mut patched = object.clone();
-        json_patch::patch(&mut patched, &serde_json::from_value::<json_patch::Patch>(json!(diff::between(object, &result))).unwrap()).unwrap();
+        json_patch::patch(
+            &mut patched,
+            &serde_json::from_value::<json_patch::Patch>(json!(diff::between(object, &result)))
+                .unwrap(),
+        )
+        .unwrap();
         assert_eq!(patched, result);
     }
 }
@@ -113,8 +149,14 @@ fn admit(rules: &RuleSet, request: &Request, facts: &Facts) {
 fn fuzz(cases: u32, seeds: Vec<String>, accepts: impl Fn(&[u8]) -> bool + Send + 'static) {
     let (sender, results) = mpsc::channel();
     let worker = thread::spawn(move || {
-        let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-        let result = TestRunner::new(config).run(&edited(seeds), |input| Ok(sender.send(accepts(&input))?));
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let result =
+            TestRunner::new(config).run(&edited(seeds), |input| Ok(sender.send(accepts(&input))?));
         result.map_err(|error| error.to_string())
     });
     let mut accepted = 0;
@@ -127,28 +169,50 @@ fn fuzz(cases: u32, seeds: Vec<String>, accepts: impl Fn(&[u8]) -> bool + Send +
     }
     worker.join().unwrap().unwrap();
     println!("{accepted} of {cases} inputs were accepted");
-    assert!((cases / 50..cases / 2).contains(&accepted), "{accepted} of {cases}");
+    assert!(
+        (cases / 50..cases / 2).contains(&accepted),
+        "{accepted} of {cases}"
+    );
 }
 
 fn fuzz_requests(cases: u32) {
     let loaded = rules::load_text(&RULES.join("\n---\n"));
-    assert!(!loaded.is_broken(), "{}", problem::reports(&loaded.problems));
+    assert!(
+        !loaded.is_broken(),
+        "{}",
+        problem::reports(&loaded.problems)
+    );
     let (rules, facts) = (RuleSet::new(&loaded.groups, &[]), facts());
-    let seeds = vec![request("Pod", "r-workflow"), request("Pod", "r-step-0123abcd"), request("Job", "r-step-0123abcd")];
+    let seeds = vec![
+        request("Pod", "r-workflow"),
+        request("Pod", "r-step-0123abcd"),
+        request("Job", "r-step-0123abcd"),
+    ];
     fuzz(cases, seeds, move |input| match Request::parse(input) {
         Ok(request) => {
             admit(&rules, &request, &facts);
             true
         }
-        Err(refusal) => !refusal.into_response().status().is_client_error() && serde_json::from_slice::<Value>(input).is_ok(),
+        Err(refusal) => {
+            !refusal.into_response().status().is_client_error()
+                && serde_json::from_slice::<Value>(input).is_ok()
+        }
     });
 }
 
 fn fuzz_rules(cases: u32) {
-    let (request, facts) = (Request::parse(request("Pod", "r-workflow").as_bytes()).unwrap(), facts());
+    let (request, facts) = (
+        Request::parse(request("Pod", "r-workflow").as_bytes()).unwrap(),
+        facts(),
+    );
     fuzz(cases, RULES.map(str::to_owned).to_vec(), move |input| {
         let loaded = rules::load_text(&String::from_utf8_lossy(input));
-        assert!(loaded.problems.iter().all(|problem| problem.report().contains("rules.yaml")));
+        assert!(
+            loaded
+                .problems
+                .iter()
+                .all(|problem| problem.report().contains("rules.yaml"))
+        );
         if !loaded.is_broken() {
             admit(&RuleSet::new(&loaded.groups, &[]), &request, &facts);
         }

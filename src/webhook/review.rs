@@ -93,8 +93,10 @@ impl Request {
         if body.len() > 2 * MAX_VALUES && count_values(body) > MAX_VALUES {
             return Err(format!("more than the limit of {MAX_VALUES} values"));
         }
-        let Review::<Self> { request } = serde_json::from_slice(body).map_err(|error| describe(&error))?;
-        let is_whole = request.object["metadata"].is_object() && request.object["spec"]["containers"].is_array();
+        let Review::<Self> { request } =
+            serde_json::from_slice(body).map_err(|error| describe(&error))?;
+        let is_whole = request.object["metadata"].is_object()
+            && request.object["spec"]["containers"].is_array();
         if request.creation() == Some(("", "Pod")) && !is_whole {
             return Err("request.object is not a Pod with metadata and spec.containers".to_owned());
         }

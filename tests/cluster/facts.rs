@@ -47,43 +47,105 @@ const JOB_NAME: &str = r#"a", "x": "${{ env.Y }}"#;
 #[track_caller]
 fn assert_tailored(pod: &Value, runner: &Runner, is_jobs: bool) {
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-    assert_eq!(metadata["annotations"], json!({"job": JOB_NAME, "podtailor.dev/rules": "trainer"}), "{}", metadata["name"]);
-    assert_eq!([&spec["serviceAccountName"], &metadata["labels"]["team"]], ["trainer", "ml"]);
-    assert_eq!(metadata["ownerReferences"][0]["uid"] == runner.pod["metadata"]["uid"], !is_jobs);
+    assert_eq!(
+        metadata["annotations"],
+        json!({"job": JOB_NAME, "podtailor.dev/rules": "trainer"}),
+        "{}",
+        metadata["name"]
+    );
+    assert_eq!(
+        [&spec["serviceAccountName"], &metadata["labels"]["team"]],
+        ["trainer", "ml"]
+    );
+    assert_eq!(
+        metadata["ownerReferences"][0]["uid"] == runner.pod["metadata"]["uid"],
+        !is_jobs
+    );
     assert_eq!(spec["containers"].to_string().contains("sidecar"), !is_jobs);
     let env = spec["containers"][0]["env"].to_string();
-    assert!(env.contains("https_proxy") && env.contains("linux-large") && !env.contains("JITCONFIG"), "{env}");
+    assert!(
+        env.contains("https_proxy") && env.contains("linux-large") && !env.contains("JITCONFIG"),
+        "{env}"
+    );
 }
 
 #[tokio::test]
 async fn every_recording_gets_the_right_patch_and_a_forged_label_gets_none() {
     let cluster = Cluster::start_with(&[Component::ControllerManager]).await;
-    cluster.add_service_account(RUNNER_NAMESPACE, "trainer").await;
+    cluster
+        .add_service_account(RUNNER_NAMESPACE, "trainer")
+        .await;
     let podtailor = Podtailor::start(&cluster).await;
     podtailor.save_rules("trainer", RULES).await;
 
     let mut runners = Vec::new();
     // The hooks cut the last name short in the pod's.
-    for (name, hooks) in [("a", "hooks-0.7.0-workflow"), ("b", "hooks-0.7.0-scheduler-workflow"), (&*"c".repeat(60), "hooks-0.8.1-workflow")] {
-        let runner = Runner::named(name).job(&json!({"jobDisplayName": JOB_NAME})).create(&cluster).await;
-        assert_eq!(runner.pod["metadata"]["annotations"]["podtailor.dev/rules"], "runners");
-        assert_tailored(&runner.create(&runner.recording(hooks)).await, &runner, false);
+    for (name, hooks) in [
+        ("a", "hooks-0.7.0-workflow"),
+        ("b", "hooks-0.7.0-scheduler-workflow"),
+        (&*"c".repeat(60), "hooks-0.8.1-workflow"),
+    ] {
+        let runner = Runner::named(name)
+            .job(&json!({"jobDisplayName": JOB_NAME}))
+            .create(&cluster)
+            .await;
+        assert_eq!(
+            runner.pod["metadata"]["annotations"]["podtailor.dev/rules"],
+            "runners"
+        );
+        assert_tailored(
+            &runner.create(&runner.recording(hooks)).await,
+            &runner,
+            false,
+        );
         runners.push(runner);
     }
-    assert_tailored(&runners[1].create(&runners[1].recording("hooks-0.8.1-step")).await, &runners[1], false);
+    assert_tailored(
+        &runners[1]
+            .create(&runners[1].recording("hooks-0.8.1-step"))
+            .await,
+        &runners[1],
+        false,
+    );
 
-    runners[0].create(&runners[0].recording("hooks-0.7.0-step-job")).await;
-    let step = eventually("the Job has a pod", async || cluster.list("Pod", RUNNER_NAMESPACE, "job-name").await.pop().ok_or("none")).await;
+    runners[0]
+        .create(&runners[0].recording("hooks-0.7.0-step-job"))
+        .await;
+    let step = eventually("the Job has a pod", async || {
+        cluster
+            .list("Pod", RUNNER_NAMESPACE, "job-name")
+            .await
+            .pop()
+            .ok_or("none")
+    })
+    .await;
     assert_tailored(&step, &runners[0], true);
 
-    let other = Runner::named("other").job(&json!({"jobRepositoryName": "acme/web"})).create(&cluster).await;
-    assert_eq!(other.dry_run(&other.recording("hooks-0.8.1-workflow")).await["spec"]["serviceAccountName"], "default");
+    let other = Runner::named("other")
+        .job(&json!({"jobRepositoryName": "acme/web"}))
+        .create(&cluster)
+        .await;
+    assert_eq!(
+        other
+            .dry_run(&other.recording("hooks-0.8.1-workflow"))
+            .await["spec"]["serviceAccountName"],
+        "default"
+    );
     for hooks in ["hooks-0.8.1-workflow", "hooks-0.7.0-step-job"] {
         let mut forged = other.recording(hooks);
         forged["metadata"]["labels"]["runner-pod"] = json!("a");
         let admitted = other.try_dry_run(&forged).await.unwrap();
-        assert!(!admitted.object["spec"].to_string().contains("trainer") && admitted.object["spec"]["template"]["metadata"]["labels"]["runner-pod"].is_null());
-        assert!(admitted.warnings[0].contains("says a, but the request came from the pod arc-runners/other"), "{:?}", admitted.warnings);
+        assert!(
+            !admitted.object["spec"].to_string().contains("trainer")
+                && admitted.object["spec"]["template"]["metadata"]["labels"]["runner-pod"]
+                    .is_null()
+        );
+        assert!(
+            admitted.warnings[0]
+                .contains("says a, but the request came from the pod arc-runners/other"),
+            "{:?}",
+            admitted.warnings
+        );
     }
 }
 
@@ -99,44 +161,99 @@ async fn a_job_that_is_reported_late_is_waited_for_and_one_that_never_is_is_not_
         late.report_job(&json!({})).await;
     };
     let pod = late.recording("hooks-0.8.1-workflow");
-    assert_eq!(tokio::join!(late.create(&pod), report).0["spec"]["hostname"], "trainer");
+    assert_eq!(
+        tokio::join!(late.create(&pod), report).0["spec"]["hostname"],
+        "trainer"
+    );
 
     // While many wait, a pod that needs no job is answered before any of them.
     let never = Runner::named("never").idle().create(&cluster).await;
-    let (needy, mut content) = (never.recording("hooks-0.8.1-workflow"), never.recording("hooks-0.8.1-workflow"));
+    let (needy, mut content) = (
+        never.recording("hooks-0.8.1-workflow"),
+        never.recording("hooks-0.8.1-workflow"),
+    );
     content["spec"]["containers"][0]["image"] = json!("rust:1");
     let answered = async || podtailor.metric("podtailor_admissions_total").await;
     let before = answered().await;
     let meanwhile = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        (never.try_dry_run(&content).await.unwrap().warnings, answered().await - before)
+        (
+            never.try_dry_run(&content).await.unwrap().warnings,
+            answered().await - before,
+        )
     };
-    let (waited, meanwhile) = tokio::join!(join_all((0..50).map(|_| never.try_dry_run(&needy))), meanwhile);
+    let (waited, meanwhile) = tokio::join!(
+        join_all((0..50).map(|_| never.try_dry_run(&needy))),
+        meanwhile
+    );
     assert_eq!(meanwhile, (Vec::new(), 1.0));
     for admitted in waited.into_iter().map(Result::unwrap) {
-        assert_eq!(admitted.warnings, ["rule trainer was skipped: ARC reported no job for the runner within 5s"]);
+        assert_eq!(
+            admitted.warnings,
+            ["rule trainer was skipped: ARC reported no job for the runner within 5s"]
+        );
     }
 
     // The wait ends inside the API server's own deadline.
-    podtailor.save_rules("trainer", &format!("{BY_REPOSITORY}  onMissing: deny\n")).await;
+    podtailor
+        .save_rules("trainer", &format!("{BY_REPOSITORY}  onMissing: deny\n"))
+        .await;
     let shorten = r#"[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 3}]"#;
-    cluster.kubectl(&["patch", "mutatingwebhookconfiguration", "000-podtailor", "--type=json", "-p", shorten]).await;
-    until("the pod is refused in time", async || never.try_dry_run(&needy).await.unwrap_err().ends_with("rule trainer: ARC reported no job for the runner within 1.8s")).await;
+    cluster
+        .kubectl(&[
+            "patch",
+            "mutatingwebhookconfiguration",
+            "000-podtailor",
+            "--type=json",
+            "-p",
+            shorten,
+        ])
+        .await;
+    until("the pod is refused in time", async || {
+        never
+            .try_dry_run(&needy)
+            .await
+            .unwrap_err()
+            .ends_with("rule trainer: ARC reported no job for the runner within 1.8s")
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn without_the_crd_all_else_works_and_jobs_are_known_once_it_arrives() {
     let cluster = Cluster::start().await;
-    cluster.kubectl(&["delete", "crd", "ephemeralrunners.actions.github.com"]).await;
+    cluster
+        .kubectl(&["delete", "crd", "ephemeralrunners.actions.github.com"])
+        .await;
     let podtailor = Podtailor::start(&cluster).await;
-    podtailor.save_rules("rules", &format!("{BY_REPOSITORY}- {{name: team, inherit: {{labels: team}}}}\n")).await;
+    podtailor
+        .save_rules(
+            "rules",
+            &format!("{BY_REPOSITORY}- {{name: team, inherit: {{labels: team}}}}\n"),
+        )
+        .await;
 
-    let early = Runner::named("early").without_ephemeral_runner().create(&cluster).await;
-    let admitted = early.try_create(&early.recording("hooks-0.8.1-workflow")).await.unwrap();
+    let early = Runner::named("early")
+        .without_ephemeral_runner()
+        .create(&cluster)
+        .await;
+    let admitted = early
+        .try_create(&early.recording("hooks-0.8.1-workflow"))
+        .await
+        .unwrap();
     assert_eq!(admitted.object["metadata"]["labels"]["team"], "ml");
-    assert_eq!(admitted.warnings, ["rule trainer was skipped: no job is known: the cluster has no EphemeralRunner CRD"]);
+    assert_eq!(
+        admitted.warnings,
+        ["rule trainer was skipped: no job is known: the cluster has no EphemeralRunner CRD"]
+    );
 
     cluster.install_runner_crd().await;
     let runner = Runner::named("later").create(&cluster).await;
-    until("its job is known", async || runner.dry_run(&runner.recording("hooks-0.8.1-workflow")).await["spec"]["hostname"] == "trainer").await;
+    until("its job is known", async || {
+        runner
+            .dry_run(&runner.recording("hooks-0.8.1-workflow"))
+            .await["spec"]["hostname"]
+            == "trainer"
+    })
+    .await;
 }

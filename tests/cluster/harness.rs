@@ -16,7 +16,7 @@ mod balancer;
 mod chart;
 mod cluster;
 mod fixtures;
-mod image;
+pub mod image;
 mod podtailor;
 mod process;
 mod recordings;

@@ -2,24 +2,39 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Component, Podtailor, RUNNER_NAMESPACE, Runner, eventually, node, replace_claims};
+use crate::harness::{
+    Cluster, Component, Podtailor, RUNNER_NAMESPACE, Runner, eventually, node, replace_claims,
+};
 
-const ARRIVALS: [&str; 3] = ["hooks-0.7.0-workflow", "hooks-0.7.0-scheduler-workflow", "hooks-0.8.1-workflow"];
+const ARRIVALS: [&str; 3] = [
+    "hooks-0.7.0-workflow",
+    "hooks-0.7.0-scheduler-workflow",
+    "hooks-0.8.1-workflow",
+];
 
 fn rules(placement: &str, spec: &str) -> String {
-    format!("rules: [{{name: place, placement: {placement}, hostPorts: drop, mutate: {{patchStrategicMerge: {{spec: {spec}}}}}}}]")
+    format!(
+        "rules: [{{name: place, placement: {placement}, hostPorts: drop, mutate: {{patchStrategicMerge: {{spec: {spec}}}}}}}]"
+    )
 }
 
 /// The node that the scheduler picks, or why it picks none.
 async fn schedule(cluster: &Cluster, runner: &Runner, hooks: &str) -> Result<String, String> {
     let mut pod = runner.recording(hooks);
     replace_claims(&mut pod);
-    assert_eq!(runner.create(&pod).await["spec"]["nodeName"], Value::Null, "{hooks}");
+    assert_eq!(
+        runner.create(&pod).await["spec"]["nodeName"],
+        Value::Null,
+        "{hooks}"
+    );
     let name = runner.workflow_pod_name();
     let verdict = eventually("the scheduler has decided", async || {
         let pod = cluster.get("Pod", RUNNER_NAMESPACE, &name).await;
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        text(&pod["spec"]["nodeName"]).map(Ok).or(text(&pod["status"]["conditions"][0]["message"]).map(Err)).ok_or("not yet")
+        text(&pod["spec"]["nodeName"])
+            .map(Ok)
+            .or(text(&pod["status"]["conditions"][0]["message"]).map(Err))
+            .ok_or("not yet")
     })
     .await;
     cluster.delete("Pod", RUNNER_NAMESPACE, &name).await;
@@ -30,38 +45,76 @@ async fn schedule(cluster: &Cluster, runner: &Runner, hooks: &str) -> Result<Str
 async fn the_scheduler_puts_the_pod_where_each_placement_says() {
     let cluster = Cluster::start_with(&[Component::Scheduler]).await;
     // The runner's node is tainted, is the smaller, and has a hostname that is not its name.
-    let mut home = node("home", &json!({"kubernetes.io/hostname": "ip-10-0-0-1", "pool": "small"}), &json!({"cpu": "2"}));
+    let mut home = node(
+        "home",
+        &json!({"kubernetes.io/hostname": "ip-10-0-0-1", "pool": "small"}),
+        &json!({"cpu": "2"}),
+    );
     home["spec"]["taints"] = json!([{"key": "dedicated", "value": "ci", "effect": "NoSchedule"}]);
     cluster.add_node(&home).await;
-    cluster.add_node(&node("away", &json!({"pool": "large"}), &json!({"cpu": "64"}))).await;
+    cluster
+        .add_node(&node(
+            "away",
+            &json!({"pool": "large"}),
+            &json!({"cpu": "64"}),
+        ))
+        .await;
     let podtailor = Podtailor::start(&cluster).await;
     let runner = Runner::named("r").node("home").create(&cluster).await;
 
-    let cpu = |cpu: u8| format!("{{containers: [{{name: $job, resources: {{requests: {{cpu: {cpu}}}}}}}]}}");
+    let cpu = |cpu: u8| {
+        format!("{{containers: [{{name: $job, resources: {{requests: {{cpu: {cpu}}}}}}}]}}")
+    };
     for (placement, spec, expected) in [
         ("sameNode", cpu(1), Ok("home")),
         ("sameNode", cpu(8), Err("1 Insufficient cpu")),
         ("preferSameNode", cpu(1), Ok("home")),
         ("preferSameNode", cpu(8), Ok("away")),
-        ("anyNode", "{nodeSelector: {pool: large}}".to_owned(), Ok("away")),
+        (
+            "anyNode",
+            "{nodeSelector: {pool: large}}".to_owned(),
+            Ok("away"),
+        ),
     ] {
-        podtailor.save_rules("place", &rules(placement, &spec)).await;
+        podtailor
+            .save_rules("place", &rules(placement, &spec))
+            .await;
         for hooks in ARRIVALS {
             let verdict = schedule(&cluster, &runner, hooks).await;
             let agrees = match expected {
                 Ok(node) => verdict.as_deref() == Ok(node),
-                Err(reason) => verdict.as_ref().is_err_and(|message| message.contains(reason)),
+                Err(reason) => verdict
+                    .as_ref()
+                    .is_err_and(|message| message.contains(reason)),
             };
             assert!(agrees, "{placement} with {spec} on {hooks}: {verdict:?}");
         }
     }
 
     let with_claim = runner.recording("hooks-0.7.0-workflow");
-    assert!(runner.try_dry_run(&with_claim).await.unwrap_err().contains("rule place: the runner's work volume is ReadWriteOnce"));
+    assert!(
+        runner
+            .try_dry_run(&with_claim)
+            .await
+            .unwrap_err()
+            .contains("rule place: the runner's work volume is ReadWriteOnce")
+    );
 
     for (pool, warnings) in [("large", 1), ("small", 0)] {
-        podtailor.save_rules("place", &rules("sameNode", &format!("{{nodeSelector: {{pool: {pool}}}}}"))).await;
+        podtailor
+            .save_rules(
+                "place",
+                &rules("sameNode", &format!("{{nodeSelector: {{pool: {pool}}}}}")),
+            )
+            .await;
         let seen = runner.try_dry_run(&with_claim).await.unwrap().warnings;
-        assert!(seen.len() == warnings && seen.iter().all(|warning| warning.contains("nodeSelector pool does not match the node home")), "{seen:?}");
+        assert!(
+            seen.len() == warnings
+                && seen
+                    .iter()
+                    .all(|warning| warning
+                        .contains("nodeSelector pool does not match the node home")),
+            "{seen:?}"
+        );
     }
 }

@@ -8,25 +8,42 @@ const ARRIVALS: [&str; 3] = ["workflow-0.7", "workflow-0.7-scheduler", "workflow
 /// A runner with a shared work volume, on a node whose hostname is not its name.
 fn movable() -> Given {
     let mut given = with_runner();
-    given.objects[0]["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    given.objects[0]["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["spec"]["accessModes"] =
+        json!(["ReadWriteMany"]);
     given.objects.push(parse("{kind: Node, metadata: {name: node-a, labels: {kubernetes.io/hostname: host-a, pool: small}}}"));
     given
 }
 
 fn place(placement: &str, pod: &Value, given: Given) -> Seen {
-    run(&format!("[{{name: r, placement: {placement}}}]"), pod, given)
+    run(
+        &format!("[{{name: r, placement: {placement}}}]"),
+        pod,
+        given,
+    )
 }
 
 #[test]
 fn each_placement_gives_one_result_however_the_pod_arrived() {
     let same = "{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [node-a]}]}]}}}";
     let prefer = "{nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [host-a]}]}}]}}";
-    for (placement, affinity) in [("sameNode", parse(same)), ("preferSameNode", parse(prefer)), ("anyNode", Value::Null)] {
+    for (placement, affinity) in [
+        ("sameNode", parse(same)),
+        ("preferSameNode", parse(prefer)),
+        ("anyNode", Value::Null),
+    ] {
         for arrival in ARRIVALS {
             let seen = place(placement, &built_in(arrival), movable());
-            assert_eq!([&seen.spec()["affinity"], &seen.spec()["nodeName"]], [&affinity, &Value::Null], "{placement} on {arrival}");
+            assert_eq!(
+                [&seen.spec()["affinity"], &seen.spec()["nodeName"]],
+                [&affinity, &Value::Null],
+                "{placement} on {arrival}"
+            );
             let tolerates = seen.spec()["tolerations"][2]["key"] == "dedicated";
-            assert_eq!(tolerates, placement != "anyNode" || arrival == "workflow-0.7", "{placement} on {arrival}");
+            assert_eq!(
+                tolerates,
+                placement != "anyNode" || arrival == "workflow-0.7",
+                "{placement} on {arrival}"
+            );
             let once = seen.result.unwrap();
             assert_eq!(place(placement, &once, movable()).result.unwrap(), once);
         }
@@ -36,9 +53,16 @@ fn each_placement_gives_one_result_however_the_pod_arrived() {
 #[test]
 fn removing_the_pin_keeps_all_other_affinity() {
     let zone = "{key: zone, operator: In, values: [a]}";
-    let rules = format!("[{{name: a, placement: anyNode}}, {{name: b, mutate: {{patchStrategicMerge: {{spec: {{affinity: {{podAffinity: {{}}, nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{{matchExpressions: [{zone}]}}]}}}}}}}}}}}}}}]");
-    let pod = run(&rules, &built_in("workflow-0.7-scheduler"), movable()).result.unwrap();
-    assert_eq!(pod::required_terms(&pod), [parse(&format!("{{matchExpressions: [{zone}]}}"))]);
+    let rules = format!(
+        "[{{name: a, placement: anyNode}}, {{name: b, mutate: {{patchStrategicMerge: {{spec: {{affinity: {{podAffinity: {{}}, nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{{matchExpressions: [{zone}]}}]}}}}}}}}}}}}}}]"
+    );
+    let pod = run(&rules, &built_in("workflow-0.7-scheduler"), movable())
+        .result
+        .unwrap();
+    assert_eq!(
+        pod::required_terms(&pod),
+        [parse(&format!("{{matchExpressions: [{zone}]}}"))]
+    );
     assert_eq!(pod["spec"]["affinity"]["podAffinity"], json!({}));
 }
 
@@ -46,8 +70,13 @@ fn removing_the_pin_keeps_all_other_affinity() {
 fn a_pod_that_mounts_a_read_write_once_work_volume_may_not_leave() {
     for placement in ["anyNode", "preferSameNode"] {
         for arrival in ARRIVALS {
-            let refusal = place(placement, &built_in(arrival), with_runner()).result.err();
-            assert_eq!(refusal.is_some_and(|cause| cause.contains("work volume is ReadWriteOnce")), arrival != "workflow-0.8");
+            let refusal = place(placement, &built_in(arrival), with_runner())
+                .result
+                .err();
+            assert_eq!(
+                refusal.is_some_and(|cause| cause.contains("work volume is ReadWriteOnce")),
+                arrival != "workflow-0.8"
+            );
         }
     }
 }
@@ -55,20 +84,41 @@ fn a_pod_that_mounts_a_read_write_once_work_volume_may_not_leave() {
 #[test]
 fn the_last_rule_with_a_placement_decides_unless_it_is_skipped() {
     let held = |last: &str| {
-        let seen = run(&format!("[{{name: a, placement: sameNode}}, {{name: b, {last}}}]"), &built_in("workflow-0.7"), with_runner());
-        (seen.spec()["nodeName"].is_string(), seen.spec()["affinity"].is_object())
+        let seen = run(
+            &format!("[{{name: a, placement: sameNode}}, {{name: b, {last}}}]"),
+            &built_in("workflow-0.7"),
+            with_runner(),
+        );
+        (
+            seen.spec()["nodeName"].is_string(),
+            seen.spec()["affinity"].is_object(),
+        )
     };
-    assert_eq!([held("hostPorts: drop"), held("placement: keep"), held("placement: anyNode, onError: skip")], [(false, true), (true, false), (false, true)]);
+    assert_eq!(
+        [
+            held("hostPorts: drop"),
+            held("placement: keep"),
+            held("placement: anyNode, onError: skip")
+        ],
+        [(false, true), (true, false), (false, true)]
+    );
 }
 
 #[test]
 fn a_node_selector_is_warned_of_only_where_the_held_node_cannot_match() {
     let warns = |pool: &str, placement: &str, arrival| {
-        let rules = format!("[{{name: r, placement: {placement}, mutate: {{patchStrategicMerge: {{spec: {{nodeSelector: {{pool: {pool}}}}}}}}}}}]");
-        run(&rules, &built_in(arrival), movable()).warns("nodeSelector pool does not match the node node-a")
+        let rules = format!(
+            "[{{name: r, placement: {placement}, mutate: {{patchStrategicMerge: {{spec: {{nodeSelector: {{pool: {pool}}}}}}}}}}}]"
+        );
+        run(&rules, &built_in(arrival), movable())
+            .warns("nodeSelector pool does not match the node node-a")
     };
     for arrival in ARRIVALS {
-        assert!(warns("gpu", "sameNode", arrival) && !warns("small", "sameNode", arrival) && !warns("gpu", "anyNode", arrival));
+        assert!(
+            warns("gpu", "sameNode", arrival)
+                && !warns("small", "sameNode", arrival)
+                && !warns("gpu", "anyNode", arrival)
+        );
         assert_eq!(warns("gpu", "keep", arrival), arrival != "workflow-0.8");
     }
 }

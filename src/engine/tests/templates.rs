@@ -9,10 +9,22 @@ const CONFIG_MAP: &str = include_str!("../../../tests/hook-templates/configmap.y
 fn a_bare_template_means_what_it_means_to_the_hooks() {
     let seen = decide(&rule_set(BARE), &built_in("workflow-0.8"), Given::default());
     let containers = seen.spec()["containers"].as_array().unwrap();
-    assert_eq!(containers.iter().map(|container| &container["name"]).collect::<Vec<_>>(), ["job", "redis", "postgres", "log-shipper"]);
+    assert_eq!(
+        containers
+            .iter()
+            .map(|container| &container["name"])
+            .collect::<Vec<_>>(),
+        ["job", "redis", "postgres", "log-shipper"]
+    );
     assert_eq!(seen.job()["image"], "node:22");
-    assert_eq!(seen.job()["resources"], parse("{requests: {cpu: 100m, memory: 30Gi}, limits: {cpu: '16', memory: 32Gi}}"));
-    assert_eq!(containers[1]["env"][2], json!({"name": "REDIS_ARGS", "value": "--save \"\""}));
+    assert_eq!(
+        seen.job()["resources"],
+        parse("{requests: {cpu: 100m, memory: 30Gi}, limits: {cpu: '16', memory: 32Gi}}")
+    );
+    assert_eq!(
+        containers[1]["env"][2],
+        json!({"name": "REDIS_ARGS", "value": "--save \"\""})
+    );
     assert_eq!(seen.spec()["tolerations"].as_array().unwrap().len(), 3);
 }
 
@@ -20,25 +32,57 @@ fn a_bare_template_means_what_it_means_to_the_hooks() {
 fn its_text_is_never_evaluated_and_what_the_hooks_overwrite_is_merged() {
     let arrived = built_in("workflow-0.8");
     let seen = decide(&rule_set(CONFIG_MAP), &arrived, Given::default());
-    assert!(seen.job()["lifecycle"]["postStart"]["exec"]["command"][2].as_str().unwrap().contains("Grüße: $HOME, $(id -u) and ${{ this }}"));
-    assert_eq!(seen.spec()["securityContext"], json!({"fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch"}));
+    assert!(
+        seen.job()["lifecycle"]["postStart"]["exec"]["command"][2]
+            .as_str()
+            .unwrap()
+            .contains("Grüße: $HOME, $(id -u) and ${{ this }}")
+    );
+    assert_eq!(
+        seen.spec()["securityContext"],
+        json!({"fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch"})
+    );
     let metadata = &seen.result.as_ref().unwrap()["metadata"];
-    assert_eq!([&metadata["name"], &metadata["namespace"]], [&arrived["metadata"]["name"], &arrived["metadata"]["namespace"]]);
+    assert_eq!(
+        [&metadata["name"], &metadata["namespace"]],
+        [
+            &arrived["metadata"]["name"],
+            &arrived["metadata"]["namespace"]
+        ]
+    );
 }
 
 #[test]
 fn it_takes_workflow_and_step_pods_of_the_scale_sets_that_it_names() {
     let applies = |scale_sets: &str, pod| {
-        let rules = rule_set(&CONFIG_MAP.replace("scale-sets: \"*\"", &format!("scale-sets: \"{scale_sets}\"")));
-        !decide(&rules, &built_in(pod), with_runner()).applied.is_empty()
+        let rules = rule_set(&CONFIG_MAP.replace(
+            "scale-sets: \"*\"",
+            &format!("scale-sets: \"{scale_sets}\""),
+        ));
+        !decide(&rules, &built_in(pod), with_runner())
+            .applied
+            .is_empty()
     };
-    assert!(applies("gpu, linux-*", "workflow-0.7") && applies("linux-large", "step-0.7") && applies("*", "step-0.8"));
+    assert!(
+        applies("gpu, linux-*", "workflow-0.7")
+            && applies("linux-large", "step-0.7")
+            && applies("*", "step-0.8")
+    );
     assert!(!applies("gpu", "workflow-0.7") && !applies("*", "runner"));
 }
 
 #[test]
 fn a_real_pod_template_and_bare_keys_load_too() {
     let template = "kind: PodTemplate\nmetadata: {name: x}\ntemplate:\n  metadata:\n  spec:\n    volumes:\n    - name: v\n      emptyDir:\n    containers:\n    - name: $job\n      env:\n";
-    let seen = decide(&rule_set(template), &pod_with("{containers: [{name: job, image: i, env: [{name: A}]}]}"), Given::default());
-    assert_eq!(*seen.spec(), parse("{volumes: [{name: v, emptyDir: {}}], containers: [{name: job, image: i, env: [{name: A}]}]}"));
+    let seen = decide(
+        &rule_set(template),
+        &pod_with("{containers: [{name: job, image: i, env: [{name: A}]}]}"),
+        Given::default(),
+    );
+    assert_eq!(
+        *seen.spec(),
+        parse(
+            "{volumes: [{name: v, emptyDir: {}}], containers: [{name: job, image: i, env: [{name: A}]}]}"
+        )
+    );
 }

@@ -37,7 +37,7 @@ async fn build() -> PathBuf {
     fs::create_dir(&stage).unwrap();
     match env::var_os("PODTAILOR_STATIC_BINARY") {
         Some(binary) => drop(fs::copy(binary, stage.join("podtailor")).unwrap()),
-        None => link_statically(&stage.join("podtailor")).await,
+        None => link_statically("dev", &stage.join("podtailor")).await,
     }
 
     let archive = Path::new(env!("CARGO_TARGET_TMPDIR")).join("image.tar");
@@ -65,9 +65,9 @@ async fn build() -> PathBuf {
     archive
 }
 
-/// The Dockerfile's command on the dev profile, writing to `output` so that the binary that other
+/// The Dockerfile's command on a given profile, writing to `output` so that the binary that other
 /// tests run stays in place.
-async fn link_statically(output: &Path) {
+pub async fn link_statically(profile: &str, output: &Path) {
     let mut cargo = Command::new(env!("CARGO"));
     // Cargo sets these for a test, and build scripts that watch them would all run again.
     for (name, _) in env::vars() {
@@ -77,7 +77,15 @@ async fn link_statically(output: &Path) {
     }
     cargo
         .current_dir(project_path(""))
-        .args(["rustc", "--locked", "--bin", "podtailor", "--"])
+        .args([
+            "rustc",
+            "--locked",
+            "--profile",
+            profile,
+            "--bin",
+            "podtailor",
+            "--",
+        ])
         .args(["-C", "target-feature=+crt-static", "-C", "strip=symbols"])
         .arg(format!("--emit=link={}", output.display()))
         .run()
