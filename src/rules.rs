@@ -145,7 +145,21 @@ impl RuleSet {
                 .filter(|namespace| tenants.iter().any(|tenant| tenant == namespace))
         };
         let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_by_key(|&group| (tenant(group).is_none(), &group.name));
+        // ConfigMaps go by name, as in a cluster; bare rules stay where their file came.
+        let mut config_maps: Vec<_> = groups
+            .iter()
+            .copied()
+            .filter(|group| group.name.is_some())
+            .collect();
+        config_maps.sort_by_key(|group| &group.name);
+        for (place, config_map) in groups
+            .iter_mut()
+            .filter(|group| group.name.is_some())
+            .zip(config_maps)
+        {
+            *place = config_map;
+        }
+        groups.sort_by_key(|group| tenant(group).is_none());
         let members: Vec<_> = (groups.into_iter())
             .flat_map(|group| {
                 let confined_to = tenant(group).map(Arc::from);

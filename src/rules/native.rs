@@ -216,7 +216,7 @@ fn preconditions(
     compiler: &mut Compiler<'_>,
     at: &Trail<'_>,
 ) -> Vec<Expression> {
-    let compiled = sources.iter().enumerate().filter_map(|(index, source)| {
+    let expressions = sources.iter().enumerate().filter_map(|(index, source)| {
         let at = at.index(index);
         // As in a workflow's `if`, the braces are optional.
         let bare = source
@@ -234,5 +234,5 @@ fn preconditions(
         compiler.note(expression.variables(), &at);
         Some(expression)
     });
-    compiled.collect()
+    expressions.collect()
 }
