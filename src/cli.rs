@@ -39,6 +39,8 @@ enum Command {
     Doctor(doctor::Options),
     /// List the claims of the cache pools
     Caches(caches::Options),
+    /// Let go the runners that headroom holds back, as after an uninstall
+    Ungate(crate::headroom::ungate::Options),
     /// Print the JSON Schema of a rules file, for editors
     Schema,
     /// Print the completions for a shell
@@ -76,6 +78,7 @@ impl Command {
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),
+            Self::Ungate(options) => block_on(crate::headroom::ungate::run(options)),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -7,6 +7,7 @@
 mod advice;
 mod caches;
 mod defects;
+pub mod headroom;
 mod inherit;
 mod journal;
 mod placement;
@@ -47,6 +48,8 @@ pub struct Admission<'a> {
     pub loans: Option<&'a Loans>,
     /// Refuse a workflow pod that no rule matched.
     pub require_match: bool,
+    /// Whether a controller would let a gated runner of this namespace go.
+    pub headroom: bool,
     /// Also report the rules that did not match, and why not.
     pub explain: bool,
 }
@@ -116,6 +119,12 @@ pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcom
         ));
     }
     caches::attach_claims(&mut pod, &subject, &mut journal)?;
+    match subject.kind {
+        _ if journal.denial.is_some() => {}
+        Some(Kind::Runner) => headroom::gate(rules, &mut pod, &subject, &mut journal),
+        Some(Kind::Workflow) => headroom::hand_over(&mut pod, &subject, &mut journal),
+        _ => {}
+    }
     if pod == *admission.pod {
         return Ok(journal.close(None));
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
+    headroom::marks::State,
     json::Json,
     pod::{self, RUNNER_LABEL},
 };
@@ -165,6 +166,7 @@ pub struct Runner {
     pub uid: String,
     pub scale_set: Option<String>,
     pub node: Option<String>,
+    pub has_reservation: bool,
     /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
     pod: Box<str>,
 }
@@ -197,6 +199,7 @@ impl Runner {
             uid: metadata["uid"].text().to_owned(),
             scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
             node: owned(&pod["spec"]["nodeName"]),
+            has_reservation: State::of(pod).is_some_and(State::is_reserved),
             pod: slim.to_string().into(),
         }
     }

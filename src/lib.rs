@@ -20,6 +20,7 @@ mod engine;
 mod expression;
 mod facts;
 mod glob;
+mod headroom;
 mod json;
 mod kyverno;
 mod merge;

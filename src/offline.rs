@@ -173,6 +173,7 @@ impl Scenario {
                 facts,
                 loans: Some(&Loans::new()),
                 require_match,
+                headroom: true,
                 explain: true,
             };
             // Nothing is pending here, so the engine has nothing to ask for.

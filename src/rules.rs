@@ -3,6 +3,7 @@
 mod caches;
 mod config_map;
 mod files;
+mod headroom;
 mod hook_template;
 mod index;
 mod inherit;
@@ -21,6 +22,7 @@ pub use self::{
     caches::{Cache, Pool},
     config_map::{ConfigMap, LABEL, load_config_map},
     files::{File, find_files, load_file, load_paths},
+    headroom::{Headroom, Metadata as PlaceholderMetadata},
     inherit::Inherit,
     load::is_test_cases,
     matcher::{Condition, Key, Matcher},
@@ -57,6 +59,10 @@ impl Rule {
             Body::Native(native) => Some(native),
             Body::Kyverno(_) => None,
         }
+    }
+
+    pub fn headroom(&self) -> Option<&Headroom> {
+        self.native()?.headroom.as_deref()
     }
 
     pub fn references(&self) -> impl Iterator<Item = Reference<'_>> {
@@ -126,6 +132,7 @@ pub struct Group {
 pub struct RuleSet {
     members: Vec<Member>,
     index: Index,
+    with_headroom: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -171,12 +178,19 @@ impl RuleSet {
             .collect();
         Self {
             index: Index::new(&members),
+            with_headroom: (0..members.len())
+                .filter(|&at| members[at].rule.headroom().is_some())
+                .collect(),
             members,
         }
     }
 
     pub fn members(&self) -> &[Member] {
         &self.members
+    }
+
+    pub fn with_headroom(&self) -> impl Iterator<Item = &Member> {
+        self.with_headroom.iter().map(|&at| &self.members[at])
     }
 
     /// The members, in order, less those that are sure not to match.

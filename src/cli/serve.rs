@@ -15,6 +15,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::{
     caches, certificates,
     cluster::{Cluster, client, events::Events, lease, runners::Runners, watch::Watches},
+    headroom,
     server::{self, Readiness},
     sources::{self, Live},
     webhook::{self, Admitter, Reporter, Webhook},
@@ -49,6 +50,8 @@ pub struct Options {
         value_delimiter = ','
     )]
     runner_namespace: Vec<String>,
+    #[command(flatten)]
+    headroom: headroom::Options,
     /// Keep pools of claims for rules' caches, in each --runner-namespace
     #[arg(long, env = "PODTAILOR_CACHES", value_parser = clap::builder::BoolishValueParser::new())]
     caches: bool,
@@ -115,6 +118,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .cloned()
         .collect();
     let rules = Live::new(&tenants, &mut registry);
+    let unread = rules.snapshot();
     match &cluster {
         Some(cluster) if options.rules.is_empty() => sources::config_maps::start(
             cluster,
@@ -128,7 +132,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .as_ref()
         .map(|cluster| Arc::new(Runners::start(cluster, &readiness)));
 
-    let leads = options.caches;
+    let leads = options.caches || options.headroom.enabled;
     anyhow::ensure!(
         !leads || !options.runner_namespace.is_empty(),
         "--headroom and --caches work in each --runner-namespace: give at least one"
@@ -157,6 +161,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 &mut registry,
             )
         });
+    let mut gated_namespaces = Vec::new();
+    if let (true, Some((cluster, leadership)), Some(runners)) =
+        (options.headroom.enabled, controllers, runners.clone())
+    {
+        gated_namespaces.clone_from(&options.runner_namespace);
+        let inputs = headroom::Inputs {
+            cluster,
+            namespaces: &gated_namespaces,
+            runners,
+            rules: rules.clone(),
+            unread,
+        };
+        headroom::start(&options.headroom, inputs, leadership, &mut registry);
+    }
 
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
@@ -177,7 +195,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let events = cluster.as_ref().map(|cluster| cluster.events.clone());
     let reporter = Reporter::new(rules.metrics.clone(), events, &mut registry);
-    let admitter = Admitter::new(runners, lender, options.require_match, options.fact_timeout);
+    let admitter = Admitter::new(
+        runners,
+        lender,
+        gated_namespaces,
+        options.require_match,
+        options.fact_timeout,
+    );
     let routes = webhook::router(Webhook {
         rules,
         admitter,

@@ -59,6 +59,14 @@ impl Runners {
         self.changed.subscribe()
     }
 
+    pub fn runner(&self, namespace: &str, name: &str) -> Option<Arc<Runner>> {
+        self.pods.get(namespace, name)
+    }
+
+    pub fn node(&self, name: &str) -> Option<Arc<Node>> {
+        self.nodes.get("", name)
+    }
+
     /// What has not been delivered is pending; or missing, once there is a reason to have `given_up`.
     pub fn facts(
         &self,

@@ -79,6 +79,13 @@ impl<'r> Journal<'r> {
         self.reports.push((rule, status));
     }
 
+    /// A report that takes the place of the rule's earlier one.
+    pub fn revise(&mut self, rule: &'r Rule, status: Status) {
+        self.reports
+            .retain(|(other, _)| !std::ptr::eq(*other, rule));
+        self.report(rule, status);
+    }
+
     /// A report that only a person would read.
     pub fn explain(&mut self, rule: &'r Rule, status: impl FnOnce() -> Status) {
         if self.explain {
@@ -100,9 +107,7 @@ impl<'r> Journal<'r> {
 
     /// Refuses the pod or warns, as the rule's `onError` says.
     pub fn fail(&mut self, rule: &'r Rule, cause: String) {
-        self.reports
-            .retain(|(other, _)| !std::ptr::eq(*other, rule));
-        self.report(rule, Status::Failed(cause.clone()));
+        self.revise(rule, Status::Failed(cause.clone()));
         if is_audit(rule) {
             self.warn(format!("rule {} (audit) would fail: {cause}", rule.name));
         } else if rule.on_error() == OnFailure::Skip {

@@ -142,6 +142,15 @@ fn answer<'r>(rule: &'r Native, subject: &Subject<'_>) -> Answer<'r> {
         .map_or(Answer::Yes, Answer::Needs)
 }
 
+/// For a rule with headroom, in which only `mutate` can read the job.
+pub fn matches_before_job(rule: &Native, subject: &Subject<'_>) -> Result<bool, expression::Error> {
+    match answer(rule, subject) {
+        Answer::Yes | Answer::Needs(Topic::Job) => Ok(true),
+        Answer::No(_) | Answer::Needs(_) => Ok(false),
+        Answer::Failed(error) => Err(error),
+    }
+}
+
 fn needs_runner(rule: &Native, subject: &Subject<'_>) -> bool {
     rule.inherit.is_some()
         || rule.owned_by_runner

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{
-    Cache, Condition, Inherit, Matcher, Phrase, caches,
+    Cache, Condition, Headroom, Inherit, Matcher, Phrase, caches,
     spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RuleSpec},
 };
 use crate::{
@@ -32,6 +32,7 @@ pub struct Native {
     pub operations: JsonPatch,
     pub owned_by_runner: bool,
     pub caches: Vec<Cache>,
+    pub headroom: Option<Box<Headroom>>,
     /// `None` leaves the matter to other rules.
     pub placement: Option<Placement>,
     /// What the expressions in `deny` and `mutate` read.
@@ -55,6 +56,7 @@ impl Native {
             operations: JsonPatch::default(),
             owned_by_runner: false,
             caches: Vec::new(),
+            headroom: None,
             placement: None,
             variables: Vec::new(),
             mode: Mode::Enforce,
@@ -111,7 +113,7 @@ impl Native {
         let operations =
             part("patchesJson6902").map(|(node, at)| JsonPatch::compile(node, &mut compiler, &at));
 
-        let rule = Self {
+        let mut rule = Self {
             // With no conditions it would hold for every pod, which nobody means by `exclude: {}`.
             exclude: exclude.filter(|exclude| !exclude.conditions.is_empty()),
             preconditions,
@@ -129,6 +131,11 @@ impl Native {
             on_missing: spec.on_missing.unwrap_or(base.on_missing),
             ..base
         };
+        if let Some(headroom) = spec.headroom {
+            rule.placement.get_or_insert(Placement::SameNode);
+            rule.headroom =
+                Some(Headroom::compile(headroom, &rule, node, dialect, at, faults).into());
+        }
         rule.check_runner_only(at, faults);
         let name = spec.name?;
         if name.is_empty()

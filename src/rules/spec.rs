@@ -48,6 +48,7 @@ pub struct RuleSpec {
     /// Make the runner pod the pod's owner, so that it cannot be orphaned.
     #[serde(default)]
     pub owned_by_runner: bool,
+    pub headroom: Option<super::headroom::Spec>,
     /// Volumes from pools that outlive the jobs.
     #[serde(default)]
     pub caches: Vec<super::caches::Spec>,

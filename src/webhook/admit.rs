@@ -30,6 +30,8 @@ const MARGIN: Duration = Duration::from_millis(1200);
 pub struct Admitter {
     runners: Option<Arc<Runners>>,
     lender: Option<Lender>,
+    /// The namespaces in which runners may be gated.
+    headroom: Vec<String>,
     require_match: bool,
     fact_timeout: Duration,
     waiting: Semaphore,
@@ -39,12 +41,14 @@ impl Admitter {
     pub fn new(
         runners: Option<Arc<Runners>>,
         lender: Option<Lender>,
+        headroom: Vec<String>,
         require_match: bool,
         fact_timeout: Duration,
     ) -> Self {
         Self {
             runners,
             lender,
+            headroom,
             require_match,
             fact_timeout,
             waiting: Semaphore::new(MAX_WAITING),
@@ -69,6 +73,7 @@ impl Admitter {
                 facts: &facts,
                 loans: loans.as_ref(),
                 require_match: self.require_match,
+                headroom: self.headroom.iter().any(|name| name == request.namespace()),
                 explain: false,
             };
             match engine::decide(rules, admission) {

@@ -129,6 +129,7 @@ fn admit(rules: &RuleSet, request: &Request, facts: &Facts) {
             facts,
             loans: Some(&Loans::new()),
             require_match: false,
+            headroom: true,
             explain: true,
         };
         engine::decide(rules, admission).unwrap()

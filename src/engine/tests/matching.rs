@@ -206,6 +206,7 @@ fn a_pending_fact_is_asked_for_only_by_a_rule_that_otherwise_matches() {
             facts: &Facts::pending(),
             loans: None,
             require_match: false,
+            headroom: true,
             explain: false,
         };
         engine::decide(&rules, admission).err()
