@@ -1,14 +1,33 @@
 //! Reserves a workflow pod's room before its runner can take a job.
+//!
+//! ```text
+//! admission gates the runner ──▶ a placeholder is bound ──▶ it shrinks by the runner's share
+//!     ──▶ the runner is let go to that node ──▶ its workflow pod preempts the placeholder
+//! ```
+//!
+//! Admission's part is in `engine::headroom`. Here `world` watches, `step` decides and `actions` asks the API server.
 
+mod actions;
+mod controller;
 pub mod marks;
+mod metrics;
+mod notes;
+mod placeholder;
+mod seen;
 mod size;
+mod step;
 pub mod ungate;
+mod world;
 
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
+use tokio::time::Instant;
 
 pub use self::size::Size;
+use self::{
+    actions::Actor, controller::Controller, metrics::Metrics, placeholder::Template, world::Shared,
+};
 use crate::{
     cluster::{Cluster, lease::Leadership, runners::Runners},
     sources::{Live, Snapshot},
@@ -35,10 +54,35 @@ pub struct Inputs<'a> {
     pub unread: Arc<Snapshot>,
 }
 
+/// Every replica watches, and the leader acts.
 pub fn start(
-    _options: &Options,
-    _inputs: Inputs<'_>,
-    _leadership: Leadership,
-    _registry: &mut Registry,
+    options: &Options,
+    inputs: Inputs<'_>,
+    leadership: Leadership,
+    registry: &mut Registry,
 ) {
+    let Inputs {
+        cluster,
+        namespaces,
+        runners,
+        rules,
+        unread,
+    } = inputs;
+    let controller = Controller {
+        world: Shared::start(cluster, namespaces),
+        runners,
+        rules,
+        unread,
+        template: Template {
+            image: options.placeholder_image.clone(),
+            runner_namespaces: namespaces.to_vec(),
+        },
+        actor: Actor {
+            client: cluster.client.clone(),
+            metrics: Metrics::new(registry),
+        },
+        events: cluster.events.clone(),
+        started: Instant::now(),
+    };
+    tokio::spawn(async move { leadership.while_leading(|| controller.lead()).await });
 }

@@ -41,12 +41,15 @@ pub fn pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
     Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
 }
 
+pub fn label(state: State) -> Value {
+    json!({"metadata": {"labels": {STATE_LABEL: state.name()}}})
+}
+
 /// A strategic merge patch that leaves other parties' gates where they are.
 pub fn patch(state: State) -> Value {
-    json!({
-        "metadata": {"labels": {STATE_LABEL: state.name()}},
-        "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
-    })
+    let mut patch = label(state);
+    patch["spec"] = json!({"schedulingGates": [{"name": GATE, "$patch": "delete"}]});
+    patch
 }
 
 /// Whether every runner was let go. One that fails does not keep the others waiting.
@@ -89,7 +92,7 @@ async fn in_namespace(
                 Ok(_) => count += 1,
                 Err(kube::Error::Api(status)) if status.is_not_found() => {}
                 Err(error) => {
-                    failures.push(Error::Patch(format!("{namespace}/{name}"), error.into()))
+                    failures.push(Error::Patch(format!("{namespace}/{name}"), error.into()));
                 }
             }
         }
