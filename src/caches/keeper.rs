@@ -192,7 +192,7 @@ async fn cool(
     if store.is_in_use(claim, holder).await? {
         return Ok(None);
     }
-    if since.is_none() {
+    if since.is_none() && !cool_down.is_zero() {
         return Ok(Some(Instant::now()));
     }
     let freeing = claim::freeing(Timestamp::now());

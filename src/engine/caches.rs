@@ -187,3 +187,127 @@ fn key(cache: &Cache, subject: &Subject<'_>) -> Result<Result<String, String>, N
         result => result.map_err(|error| format!("its key is not known: {error}")),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::{Admission, Outcome, Verdict, decide},
+        facts::{Fact, Facts, Job, Runner},
+        rules::{RuleSet, load_text},
+    };
+
+    const CARGO: &str = "{name: a, caches: [{name: cargo, mountPath: /c, size: 1Gi}]}";
+
+    fn rules(list: &str) -> RuleSet {
+        RuleSet::new(&load_text(&format!("rules: [{list}]")).groups, &[])
+    }
+
+    fn pod() -> Value {
+        json!({
+            "metadata": {"name": "r-workflow", "labels": {"runner-pod": "r"}},
+            "spec": {"containers": [{"name": "job", "image": "rust"}]},
+        })
+    }
+
+    fn facts(repository: Option<&str>) -> Facts {
+        let job = repository.map(|repository| Job {
+            repository: repository.to_owned(),
+            ..Job::default()
+        });
+        Facts {
+            runner: Fact::Known(Arc::new(Runner::of(&json!({"metadata": {"name": "r"}})))),
+            job: Fact::or_missing(job, "no job"),
+            ..Facts::missing("not needed")
+        }
+    }
+
+    fn ask<'r>(
+        rules: &'r RuleSet,
+        pod: &Value,
+        facts: &Facts,
+        loans: Option<&Loans>,
+    ) -> Result<Outcome<'r>, Need> {
+        let admission = Admission {
+            pod,
+            namespace: "ci",
+            user_info: &Value::Null,
+            facts,
+            loans,
+            require_match: false,
+            explain: false,
+        };
+        decide(rules, admission)
+    }
+
+    fn wants(rules: &RuleSet, facts: &Facts) -> Vec<(String, Result<String, String>)> {
+        let Err(Need::Claims { wants, .. }) = ask(rules, &pod(), facts, None) else {
+            panic!("no claim was asked for");
+        };
+        let wants = wants.into_iter();
+        wants
+            .map(|want| (want.pool.name.clone(), want.key))
+            .collect()
+    }
+
+    fn with_loan(pod: &Value, facts: &Facts, loan: Result<&str, &str>) -> Value {
+        let loan = loan.map(str::to_owned).map_err(str::to_owned);
+        let loans = Loans::from([("cargo".to_owned(), loan)]);
+        match ask(&rules(CARGO), pod, facts, Some(&loans))
+            .unwrap()
+            .verdict
+        {
+            Verdict::Changed(pod) => pod,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_cache_whose_mount_a_later_rule_took_gets_no_claim() {
+        let both = rules(&format!(
+            "{CARGO}, {}",
+            CARGO.replace("a,", "b,").replace("cargo", "npm")
+        ));
+        let expected = [("npm".to_owned(), Ok("acme/web".to_owned()))];
+        assert_eq!(wants(&both, &facts(Some("acme/web"))), expected);
+    }
+
+    #[test]
+    fn an_unknown_key_leaves_an_empty_dir_that_is_no_miss() {
+        let reason = "its key is not known: no job";
+        let expected = [("cargo".to_owned(), Err(reason.to_owned()))];
+        assert_eq!(wants(&rules(CARGO), &facts(None)), expected);
+        let pod = with_loan(&pod(), &facts(None), Err(reason));
+        assert_eq!(
+            pod["spec"]["volumes"],
+            json!([{"name": "cache-cargo", "emptyDir": {}}])
+        );
+        assert_eq!(Want::missed_by(&pod).count(), 0);
+    }
+
+    #[test]
+    fn a_miss_is_noted_on_the_pod_until_a_second_call_finds_a_claim() {
+        let facts = facts(Some("acme/web"));
+        let missed = with_loan(&pod(), &facts, Err("none is free"));
+        let digest = Want::digest("acme/web");
+        assert_eq!(
+            Vec::from_iter(Want::missed_by(&missed)),
+            [("cargo", &*digest)]
+        );
+
+        let lent = with_loan(&missed, &facts, Ok("claim"));
+        let volume =
+            json!({"name": "cache-cargo", "persistentVolumeClaim": {"claimName": "claim"}});
+        assert_eq!(lent["spec"]["volumes"], json!([volume]));
+        assert_eq!(Want::missed_by(&lent).count(), 0);
+    }
+
+    #[test]
+    fn a_pods_own_group_is_kept() {
+        let mut pod = pod();
+        pod["spec"]["securityContext"] = json!({"fsGroup": 7});
+        let lent = with_loan(&pod, &facts(Some("acme/web")), Ok("claim"));
+        let expected = json!({"fsGroup": 7, "fsGroupChangePolicy": "OnRootMismatch"});
+        assert_eq!(lent["spec"]["securityContext"], expected);
+    }
+}

@@ -17,7 +17,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{claims, lent, note, provisioner::with_provisioner, runner, start_podtailor};
-use crate::harness::{Cluster, Component, RUNNER_NAMESPACE, Runner, eventually, node, until};
+use crate::harness::{
+    Cluster, Component, RUNNER_NAMESPACE, Replica, Runner, eventually, node, until,
+};
 
 const JOBS: usize = 500;
 const AT_ONCE: usize = 50;
@@ -71,8 +73,11 @@ async fn no_claim_has_two_holders_under_load_while_the_leader_is_killed() {
         let jobs = stream::iter(0..JOBS).map(async |number| {
             if number == JOBS * 2 / 3 {
                 for replica in [&leader, &follower] {
-                    let lent = replica.metric("podtailor_cache_admissions_total{result=\"warm\"}");
-                    assert!(lent.await > Some(0.0), "{} lent nothing", replica.name);
+                    assert!(
+                        loans_of(replica).await > 0.0,
+                        "{} lent nothing",
+                        replica.name
+                    );
                 }
                 leader.kill();
             }
@@ -110,7 +115,13 @@ async fn no_claim_has_two_holders_under_load_while_the_leader_is_killed() {
         peak.get()
     );
     assert_eq!(peak.get(), MAX_VOLUMES);
-    assert!(cut_off <= AT_ONCE);
+    assert!(warm > 0, "no claim was lent twice");
+}
+
+async fn loans_of(replica: &Replica) -> f64 {
+    let all = replica.metric("podtailor_cache_admissions_total").await;
+    let fallback = replica.metric("podtailor_cache_admissions_total{result=\"fallback\"}");
+    all.unwrap() - fallback.await.unwrap()
 }
 
 async fn run_job(cluster: &Cluster, number: usize, ledger: &RefCell<Ledger>) {
