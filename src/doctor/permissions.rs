@@ -11,6 +11,7 @@ use super::Error;
 use super::installation::{Installation, REINSTALL};
 use super::report::Finding;
 use super::settings::{Settings, Tls};
+use crate::headroom::marks;
 
 /// Quick over a slow link, and gentle on the API server.
 const CHECKS_AT_ONCE: usize = 8;
@@ -89,6 +90,26 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
             "leases.coordination.k8s.io",
         );
         needs.push(lease.named(&settings.lease).within(own));
+    }
+    let in_runner_namespaces = |need: Need<'a>| {
+        let namespaces = settings.runner_namespaces.iter();
+        namespaces.map(move |it| need.within(it))
+    };
+    if settings.headroom {
+        let need = |verbs, resource| Need::new("headroom", verbs, resource);
+        needs.push(need(&["create", "patch", "delete"], "pods").within(marks::HOME));
+        needs.push(need(&["patch"], "pods/resize").within(marks::HOME));
+        needs.extend(in_runner_namespaces(need(
+            &["get", "patch", "delete"],
+            "pods",
+        )));
+    }
+    if settings.caches {
+        let need = |verbs, resource| Need::new("caches", verbs, resource);
+        needs.push(need(WATCH, "persistentvolumes"));
+        needs.push(need(WATCH, "storageclasses.storage.k8s.io"));
+        let verbs = &["get", "list", "watch", "create", "patch", "delete"];
+        needs.extend(in_runner_namespaces(need(verbs, "persistentvolumeclaims")));
     }
     needs
 }

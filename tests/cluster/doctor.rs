@@ -3,6 +3,7 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
@@ -281,6 +282,63 @@ spec: {containers: [{name: podtailor, image: podtailor}]}",
         &["FAIL  there is no MutatingWebhookConfiguration 000-podtailor"],
     )
     .await;
+}
+
+#[tokio::test]
+async fn it_asks_for_exactly_what_the_chart_grants() {
+    let cluster = Cluster::start().await;
+    let values = json!({
+        "rulesNamespaces": ["team"],
+        "runnerNamespaces": [RUNNER_NAMESPACE],
+        "headroom": {"enabled": true},
+        "caches": {"enabled": true},
+    });
+    let objects = render_chart(&values).await.unwrap();
+    let _registered = Podtailor::setup()
+        .values(values)
+        .replicas(0)
+        .start(&cluster)
+        .await;
+    let deployment = objects.iter().find(|it| it["kind"] == "Deployment");
+    cluster.apply(deployment.unwrap()).await;
+    fails(&cluster, &["podtailor/podtailor has what it needs"]).await;
+
+    let bindings = [
+        "delete",
+        "clusterrolebindings,rolebindings",
+        "--all-namespaces",
+    ];
+    let selector = ["--selector=app.kubernetes.io/name=podtailor"];
+    cluster.kubectl(&[&bindings[..], &selector].concat()).await;
+    let roles = objects
+        .iter()
+        .filter(|it| it["kind"] == "Role" || it["kind"] == "ClusterRole");
+    let grants: Vec<_> = roles.flat_map(grants).collect();
+    fails(
+        &cluster,
+        &grants.iter().map(String::as_str).collect::<Vec<_>>(),
+    )
+    .await;
+}
+
+/// What a role grants, as doctor words it.
+fn grants(role: &Value) -> Vec<String> {
+    let place = role["metadata"]["namespace"]
+        .as_str()
+        .unwrap_or("the cluster");
+    let rules: Vec<PolicyRule> = serde_json::from_value(role["rules"].clone()).unwrap();
+    let mut grants = Vec::new();
+    for rule in rules {
+        let verbs = rule.verbs.join(", ");
+        let group = rule.api_groups.unwrap().concat();
+        let name = rule.resource_names.unwrap_or_default().concat();
+        for resource in rule.resources.unwrap() {
+            let resource = format!("{resource}.{group}");
+            let object = format!("{} {name}", resource.trim_end_matches('.'));
+            grants.push(format!("{verbs} {} in {place},", object.trim_end()));
+        }
+    }
+    grants
 }
 
 #[tokio::test]
