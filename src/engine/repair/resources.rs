@@ -1,6 +1,6 @@
 //! Keeping requests and limits in step where a rule set only one of them.
 //!
-//! The other may be a LimitRange's default, which a webhook cannot tell from the pod's own.
+//! The other is usually a LimitRange's default, since the hooks set no resources.
 
 use std::collections::HashMap;
 
