@@ -22,7 +22,12 @@ const IDENTIFYING_KEYS: [&str; 6] = [
 const IDENTIFYING_PREFIXES: [&str; 2] = ["actions.github.com/", "podtailor.dev/"];
 const WORK_PATH: &str = "/home/runner/_work";
 
-pub fn copy(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Result<(), merge::Error> {
+pub fn copy(
+    inherit: &Inherit,
+    runner: &Value,
+    arrived: &Value,
+    pod: &mut Value,
+) -> Result<(), merge::Error> {
     for (section, globs) in [
         ("labels", &inherit.labels),
         ("annotations", &inherit.annotations),
@@ -56,6 +61,16 @@ pub fn copy(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Result<(), me
     let Some(job) = pod::job_container_mut(pod) else {
         return Ok(());
     };
+    if inherit.container.iter().any(|field| field == "resources") {
+        let before = &pod::container(arrived, pod::JOB_CONTAINER)["resources"];
+        for (side, resource) in limit_range_defaults(arrived) {
+            if !source["resources"][side][resource].is_null()
+                && job["resources"][side][resource] == before[side][resource]
+            {
+                job.make(&["resources", side]).unset(resource);
+            }
+        }
+    }
     let fields = inherit
         .container
         .iter()
@@ -64,6 +79,24 @@ pub fn copy(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Result<(), me
         .chain(lists.entries())
         .try_for_each(|(field, value)| {
             fill_field(job, POD.at(&["spec", "containers"]).item(), field, value)
+        })
+}
+
+/// What the API server notes as "LimitRanger plugin set: cpu, memory request for container job; cpu limit for container job".
+fn limit_range_defaults(pod: &Value) -> impl Iterator<Item = (&'static str, &str)> {
+    let note = pod["metadata"]["annotations"]["kubernetes.io/limit-ranger"].text();
+    let clauses = note
+        .trim_start_matches("LimitRanger plugin set: ")
+        .split("; ");
+    clauses
+        .filter_map(|clause| clause.strip_suffix(" for container job")?.rsplit_once(' '))
+        .flat_map(|(resources, side)| {
+            let side = if side == "limit" {
+                "limits"
+            } else {
+                "requests"
+            };
+            resources.split(", ").map(move |resource| (side, resource))
         })
 }
 

@@ -270,7 +270,12 @@ fn change(
 ) -> Result<(), merge::Error> {
     let is_runner = subject.kind == Some(Kind::Runner);
     if let Some(inherit) = rule.inherit.as_ref().filter(|_| !is_runner) {
-        inherit::copy(inherit, subject.runner_pod().unwrap_or(&Value::Null), pod)?;
+        inherit::copy(
+            inherit,
+            subject.runner_pod().unwrap_or(&Value::Null),
+            subject.pod,
+            pod,
+        )?;
     }
     if rule.host_ports == HostPorts::Drop {
         pod::for_each_container(pod, |container| {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Admitted, Cluster, Podtailor, RUNNER_NAMESPACE, Run, eventually, recording, rules_config_map,
-    yaml,
+    Admitted, Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually, recording,
+    rules_config_map, yaml,
 };
 
 /// One API server serves all the rows, since starting it takes longer than they do.
@@ -64,6 +64,7 @@ async fn each_patch_that_looks_right_and_is_not_comes_out_right() {
     tolerations_are_appended_and_a_default_gives_way(&bench).await;
     the_token_follows_the_service_account(&bench).await;
     a_limit_ranges_default_gives_way(&bench).await;
+    inheriting_overwrites_a_limit_ranges_default(&bench).await;
     a_device_request_gets_its_limit(&bench).await;
     scalars_are_coerced_and_alternatives_replaced(&bench).await;
     what_would_be_dropped_or_rejected_is_refused_first(&bench).await;
@@ -148,7 +149,7 @@ async fn the_token_follows_the_service_account(bench: &Bench<'_>) {
 }
 
 async fn a_limit_ranges_default_gives_way(bench: &Bench<'_>) {
-    bench.cluster.add_namespace("limited").await;
+    bench.cluster.add_runner_namespace("limited").await;
     bench.cluster.apply_yaml("{apiVersion: v1, kind: LimitRange, metadata: {name: a, namespace: limited}, spec: {limits: [{type: Container, default: {cpu: 1, memory: 1Gi}, defaultRequest: {cpu: 500m, memory: 512Mi}}]}}").await;
     let mut pod = pod();
     pod["metadata"]["namespace"] = json!("limited");
@@ -162,6 +163,25 @@ async fn a_limit_ranges_default_gives_way(bench: &Bench<'_>) {
         "{:?}",
         admitted.warnings
     );
+}
+
+async fn inheriting_overwrites_a_limit_ranges_default(bench: &Bench<'_>) {
+    let runner = Runner::named("r")
+        .namespace("limited")
+        .create(bench.cluster)
+        .await;
+    bench
+        .podtailor
+        .save_rules(
+            "row",
+            "rules: [{name: row, inherit: {container: resources}}]",
+        )
+        .await;
+    let mut pod = runner.recording("hooks-0.8.1-workflow");
+    pod["spec"]["containers"][0]["resources"] = yaml("requests: {memory: 300Mi}");
+    let requests =
+        runner.dry_run(&pod).await["spec"]["containers"][0]["resources"]["requests"].take();
+    assert_eq!(requests, yaml("{cpu: 100m, memory: 300Mi}"));
 }
 
 async fn a_device_request_gets_its_limit(bench: &Bench<'_>) {
