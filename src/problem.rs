@@ -256,7 +256,22 @@ impl<'a> Text<'a> {
 
     pub fn documents(&self) -> Result<Vec<Node>, Box<Problem>> {
         yaml::documents(self.content).map_err(|error| {
-            Box::new(self.problem_at(error.position, Fault::error(&Trail::Root, error.message)))
+            // Pasted from a web page, it looks like a space, and the parser trips only a line or two later.
+            let mut lines_so_far = self
+                .content
+                .lines()
+                .take(error.position.map_or(0, |at| at.line));
+            let pasted = lines_so_far.position(|line| line.contains('\u{a0}'));
+            let help = pasted.map(|line| {
+                format!(
+                    "line {} has a no-break space, which YAML does not take for a space",
+                    line + 1 + self.offset.line
+                )
+            });
+            Box::new(self.problem_at(
+                error.position,
+                Fault::error(&Trail::Root, error.message).help(help),
+            ))
         })
     }
 

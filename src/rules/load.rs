@@ -257,6 +257,10 @@ fn unrecognised(document: &Node) -> Fault {
             &root.key("kind"),
             format!("a {} holds no rules", kind.escape_debug()),
         )
-        .advise("give rules, a ConfigMap of rules, a hook template or a Kyverno policy"),
+        .help(
+            did_you_mean(kind, ["ConfigMap", "PodTemplate"]).unwrap_or_else(|| {
+                "give rules, a ConfigMap of rules, a hook template or a Kyverno policy".to_owned()
+            }),
+        ),
     }
 }

@@ -176,6 +176,11 @@ fn a_faulty_file_is_refused_with_its_place() {
         ("rule: []\n", &["did you mean `rules`?"]),
         ("- name: a\n", &["under a top-level `rules:`"]),
         ("rules:\n- name: a\nmatch: {}\n", &["3:1", "indent it"]),
+        ("kind: Configmap\n", &["did you mean `ConfigMap`?"]),
+        (
+            "rules:\n- name:\u{a0}a\n  mode: audit\n",
+            &["line 2 has a no-break space"],
+        ),
         ("kind: Deployment\n", &["a Deployment holds no rules"]),
         (
             "kind: ConfigMap\ndata:\n  a:\n    rules: []\n",
