@@ -235,6 +235,7 @@ mod tests {
             facts,
             loans,
             require_match: false,
+            headroom: false,
             explain: false,
         };
         decide(rules, admission)
