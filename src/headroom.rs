@@ -22,7 +22,6 @@ mod world;
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
-use tokio::time::Instant;
 
 pub use self::size::Size;
 use self::{
@@ -82,7 +81,6 @@ pub fn start(
             metrics: Metrics::new(registry),
         },
         events: cluster.events.clone(),
-        started: Instant::now(),
     };
     tokio::spawn(async move { leadership.while_leading(|| controller.lead()).await });
 }

@@ -37,8 +37,6 @@ const CONCURRENCY: usize = 16;
 const TICK: Duration = Duration::from_millis(500);
 /// How often a reservation in trouble is judged again with no change, since a shunned node or an Event can lapse.
 const RECHECK: Duration = Duration::from_secs(5);
-/// Rules arrive one namespace at a time. For this long after the start, one that is absent may yet come.
-const RULES_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Controller {
     pub world: Shared,
@@ -48,12 +46,12 @@ pub struct Controller {
     pub template: Template,
     pub actor: Actor,
     pub events: Events,
-    pub started: Instant,
 }
 
 /// One spell as the leader.
 struct Term<'a> {
     controller: &'a Controller,
+    /// Those under which every reservation was last judged.
     rules: Arc<Snapshot>,
     queue: VecDeque<Key>,
     /// In the queue, or to go there when their request is answered.
@@ -164,7 +162,6 @@ impl Term<'_> {
             }),
             node_owes_room,
         });
-        let grace = RULES_GRACE.saturating_sub(self.controller.started.elapsed());
         match step {
             Step::Rest => {}
             Step::Wait(time) => self.notes(&case.key).wake_in(time),
@@ -172,9 +169,7 @@ impl Term<'_> {
                 self.notes(&case.key).wake_in(RECHECK);
                 self.tell(&case, trouble, &message);
             }
-            Step::Act(Action::Mark(State::Cancelled)) if !grace.is_zero() => {
-                self.notes(&case.key).wake_in(grace);
-            }
+
             Step::Act(action) => {
                 if self.notes(&case.key).may_try(&action) {
                     self.busy.insert(case.key.clone());
@@ -216,7 +211,8 @@ impl Term<'_> {
             return None;
         };
         let shunned = self.notes.get(&case.key).map_or(&[][..], Notes::shunned);
-        case.order = headroom::plan(&self.rules.rules, namespace, &pod).map(|plan| {
+        let snapshot = self.controller.rules.snapshot();
+        case.order = headroom::plan(&snapshot.rules, namespace, &pod).map(|plan| {
             let manifest = match &runner.pod.node {
                 Some(node) => template.replacement(&pod, &plan, node),
                 None => template.first(&pod, &plan, shunned),

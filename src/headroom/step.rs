@@ -16,6 +16,9 @@ use super::{
 
 /// How long a runner that was let go may stay without a node.
 const PLACING_TIME: Duration = Duration::from_mins(1);
+/// A rule can reach the replica that gated a runner before it reaches the leader, and a new process
+/// hears of rules one namespace at a time. So for this long, a rule that is absent may yet come.
+const RULES_GRACE: Duration = Duration::from_secs(10);
 /// A shorter wait is a busy moment, and not worth an Event.
 const QUIET_TIME: Duration = Duration::from_secs(5);
 
@@ -100,20 +103,27 @@ pub fn next(now: &Situation<'_>) -> Step {
     let workflow = now.workflow.filter(|workflow| workflow.belongs_to(runner));
     match (runner.state, workflow) {
         (State::HandedOver | State::Cancelled, _) => clear_up(),
-        // Somebody took the gate off by hand, or the rule is gone.
-        (State::Waiting, _) if runner.gates == Gates::None || !now.is_wanted => {
+        // Somebody took the gate off by hand.
+        (State::Waiting, _) if runner.gates == Gates::None => {
             Step::Act(Action::Mark(State::Cancelled))
         }
+        (State::Waiting, _) if !now.is_wanted => cancel(age),
         (State::Waiting, _) => reserve(runner, now),
         (_, Some(workflow)) => hand_over(runner, workflow, now),
         (State::Claimed, None) => Step::Act(Action::Mark(State::HandedOver)),
         (State::Held | State::Lost, None) if runner.pod.node.is_none() => {
             await_node(runner, age, now)
         }
-        (State::Held | State::Lost, None) if !now.is_wanted => {
-            Step::Act(Action::Mark(State::Cancelled))
-        }
+        (State::Held | State::Lost, None) if !now.is_wanted => cancel(age),
         (State::Held | State::Lost, None) => hold(runner, now),
+    }
+}
+
+fn cancel(age: Duration) -> Step {
+    if age < RULES_GRACE {
+        Step::Wait(RULES_GRACE.saturating_sub(age))
+    } else {
+        Step::Act(Action::Mark(State::Cancelled))
     }
 }
 
@@ -211,7 +221,7 @@ fn unplaced(placeholder: &Placeholder, age: Duration) -> Step {
 /// A kubelet that turns one placeholder down may turn the next down too, so this does not hurry.
 fn discard(placeholder: &Placeholder, age: Duration) -> Step {
     match &placeholder.pod.refusal {
-        Some(cause) if age < QUIET_TIME => Step::Tell(
+        Some(cause) if placeholder.pod.node.is_some() && age < QUIET_TIME => Step::Tell(
             Trouble::NotPlaced,
             format!("the node turned the placeholder down: {cause}"),
         ),

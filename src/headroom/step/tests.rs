@@ -109,8 +109,26 @@ fn no_room_is_reserved_behind_another_partys_gate() {
     assert_eq!(pods.next(), Step::Act(Action::CreatePlaceholder));
     pods.runner().gates = Gates::OursAndAnother;
     assert_eq!(pods.next(), Step::Rest);
-    pods.is_wanted = false;
-    assert_eq!(pods.next(), Step::Act(Action::Mark(State::Cancelled)));
+}
+
+#[test]
+fn a_reservation_is_not_cancelled_for_a_rule_that_the_leader_may_yet_hear_of() {
+    for mut pods in [Pods::waiting(), Pods::held()] {
+        pods.is_wanted = false;
+        assert_eq!(pods.next(), Step::Wait(RULES_GRACE));
+        pods.age = RULES_GRACE;
+        assert_eq!(pods.next(), Step::Act(Action::Mark(State::Cancelled)));
+    }
+}
+
+#[test]
+fn only_a_placeholder_that_had_a_node_was_turned_down_by_one() {
+    let mut pods = Pods::waiting();
+    let placeholder = &mut pods.placeholder().pod;
+    (placeholder.has_ended, placeholder.refusal) = (true, Some("no room".to_owned()));
+    assert!(matches!(pods.next(), Step::Tell(Trouble::NotPlaced, _)));
+    pods.placeholder().pod.node = None;
+    assert_eq!(pods.next(), REMOVE);
 }
 
 #[test]
