@@ -110,14 +110,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
     let cluster = connect(&options, &mut registry).await?;
 
-    let own_namespace = cluster.as_ref().map(|cluster| &cluster.namespace);
-    let tenants: Vec<_> = options
-        .rules_namespace
-        .iter()
-        .filter(|namespace| Some(*namespace) != own_namespace)
-        .cloned()
-        .collect();
-    let rules = Live::new(&tenants, &mut registry);
+    let rules = Live::new(&tenants(&options, cluster.as_ref()), &mut registry);
     let unread = rules.snapshot();
     match &cluster {
         Some(cluster) if options.rules.is_empty() => sources::config_maps::start(
@@ -178,18 +171,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
-    let home = home.map(
-        |Cluster {
-             client,
-             namespace,
-             watches,
-             ..
-         }| certificates::Cluster {
-            client,
-            namespace,
-            watches,
-        },
-    );
+    let home = home.map(|cluster| certificates::Cluster {
+        client: &cluster.client,
+        namespace: &cluster.namespace,
+        watches: &cluster.watches,
+    });
     let certificate =
         certificates::start(&options.certificates, home, &readiness, &mut registry).await?;
 
@@ -216,6 +202,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         shutdown,
     )
     .await?)
+}
+
+/// The namespaces whose rules reach only their own pods.
+fn tenants(options: &Options, cluster: Option<&Cluster>) -> Vec<String> {
+    let own = cluster.map(|cluster| &cluster.namespace);
+    let namespaces = options.rules_namespace.iter();
+    namespaces
+        .filter(|namespace| Some(*namespace) != own)
+        .cloned()
+        .collect()
 }
 
 /// Trying rules from files must not reach into whichever cluster the kubeconfig happens to name.

@@ -292,7 +292,7 @@ mod tests {
         let missed = with_loan(&pod(), &facts, Err("none is free"));
         let digest = Want::digest("acme/web");
         assert_eq!(
-            Vec::from_iter(Want::missed_by(&missed)),
+            Want::missed_by(&missed).collect::<Vec<_>>(),
             [("cargo", &*digest)]
         );
 
