@@ -2,10 +2,16 @@
 //!
 //! List entries are lined up by name, so that removing one does not rewrite those behind it.
 
-use std::{collections::HashMap, fmt::Write};
+use std::collections::HashMap;
 
+use json_patch::jsonptr::Token;
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+use crate::yaml::Trail;
+
+/// Room for `/spec/initContainers/0/volumeMounts/3`.
+const USUAL_PATH: usize = 48;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Operation<'a> {
@@ -16,54 +22,57 @@ pub struct Operation<'a> {
 }
 
 pub fn between<'a>(old: &Value, new: &'a Value) -> Vec<Operation<'a>> {
-    let mut differ = Differ {
-        path: String::new(),
-        operations: Vec::new(),
-    };
-    differ.value(old, new);
-    differ.operations
+    let mut differ = Differ(Vec::new());
+    differ.value(old, new, &Trail::Root);
+    differ.0
 }
 
-struct Differ<'a> {
-    path: String,
-    operations: Vec<Operation<'a>>,
-}
+struct Differ<'a>(Vec<Operation<'a>>);
 
 impl<'a> Differ<'a> {
-    fn value(&mut self, old: &Value, new: &'a Value) {
+    fn value(&mut self, old: &Value, new: &'a Value, at: &Trail<'_>) {
         match (old, new) {
-            (Value::Object(old), Value::Object(new)) => self.map(old, new),
-            (Value::Array(old), Value::Array(new)) => self.list(old, new),
+            (Value::Object(old), Value::Object(new)) => self.map(old, new, at),
+            (Value::Array(old), Value::Array(new)) => self.list(old, new, at),
             _ if old == new => {}
-            _ => self.emit("replace", Some(new)),
+            _ => self.emit("replace", at, Some(new)),
         }
     }
 
-    fn map(&mut self, old: &Map<String, Value>, new: &'a Map<String, Value>) {
-        for key in old.keys().filter(|key| !new.contains_key(*key)) {
-            self.at_key(key, |differ| differ.emit("remove", None));
-        }
+    fn map(&mut self, old: &Map<String, Value>, new: &'a Map<String, Value>, at: &Trail<'_>) {
+        // Both are in order of key, so most entries are found with no search.
+        let (mut in_order, mut kept) = (old.iter().peekable(), 0);
         for (key, new) in new {
-            match old.get(key) {
-                Some(old) if old == new => {}
-                Some(old) => self.at_key(key, |differ| differ.value(old, new)),
-                None => self.at_key(key, |differ| differ.emit("add", Some(new))),
+            let next = in_order.next_if(|(next, _)| *next == key);
+            match next.map(|(_, old)| old).or_else(|| old.get(key)) {
+                Some(old) => {
+                    kept += 1;
+                    self.value(old, new, &at.key(key));
+                }
+                None => self.emit("add", &at.key(key), Some(new)),
+            }
+        }
+        if kept < old.len() {
+            for key in old.keys().filter(|key| !new.contains_key(*key)) {
+                self.emit("remove", &at.key(key), None);
             }
         }
     }
 
-    fn list(&mut self, old: &[Value], new: &'a [Value]) {
-        let mut index = 0;
-        for pair in line_up(old, new) {
+    fn list(&mut self, old: &[Value], new: &'a [Value], at: &Trail<'_>) {
+        let mut index = old
+            .iter()
+            .zip(new)
+            .take_while(|(old, new)| old == new)
+            .count();
+        for pair in line_up(&old[index..], &new[index..]) {
+            let at = &at.index(index);
             match pair {
-                Pair::Kept(old, new) if old == new => {}
-                Pair::Kept(old, new) => self.at_index(index, |differ| differ.value(old, new)),
-                Pair::Swapped(_, new) => {
-                    self.at_index(index, |differ| differ.emit("replace", Some(new)));
-                }
-                Pair::Added(new) => self.at_index(index, |differ| differ.emit("add", Some(new))),
+                Pair::Kept(old, new) => self.value(old, new, at),
+                Pair::Swapped(_, new) => self.emit("replace", at, Some(new)),
+                Pair::Added(new) => self.emit("add", at, Some(new)),
                 Pair::Removed(_) => {
-                    self.at_index(index, |differ| differ.emit("remove", None));
+                    self.emit("remove", at, None);
                     continue;
                 }
             }
@@ -71,30 +80,22 @@ impl<'a> Differ<'a> {
         }
     }
 
-    fn at_key(&mut self, key: &str, then: impl FnOnce(&mut Self)) {
-        let length = self.path.len();
-        self.path.push('/');
-        self.path
-            .push_str(json_patch::jsonptr::Token::new(key).encoded());
-        then(self);
-        self.path.truncate(length);
+    fn emit(&mut self, op: &'static str, at: &Trail<'_>, value: Option<&'a Value>) {
+        let mut path = String::with_capacity(USUAL_PATH);
+        write_pointer(at, &mut path);
+        self.0.push(Operation { op, path, value });
     }
+}
 
-    fn at_index(&mut self, index: usize, then: impl FnOnce(&mut Self)) {
-        let length = self.path.len();
-        // Writing to a String cannot fail.
-        let _ = write!(self.path, "/{index}");
-        then(self);
-        self.path.truncate(length);
-    }
-
-    fn emit(&mut self, op: &'static str, value: Option<&'a Value>) {
-        self.operations.push(Operation {
-            op,
-            path: self.path.clone(),
-            value,
-        });
-    }
+fn write_pointer(at: &Trail<'_>, pointer: &mut String) {
+    let (parent, token) = match *at {
+        Trail::Root => return,
+        Trail::Key(parent, key) => (parent, Token::new(key)),
+        Trail::Index(parent, index) => (parent, Token::from(index)),
+    };
+    write_pointer(parent, pointer);
+    pointer.push('/');
+    pointer.push_str(token.encoded());
 }
 
 pub enum Pair<'old, 'new> {
@@ -113,7 +114,16 @@ pub fn line_up<'old, 'new>(old: &'old [Value], new: &'new [Value]) -> Vec<Pair<'
         .zip(new)
         .take_while(|(old, new)| identity(old) == identity(new));
     let mut pairs: Vec<_> = in_place.map(|(old, new)| Pair::Kept(old, new)).collect();
-    let (mut old, mut new) = (Rest::of(&old[pairs.len()..]), Rest::of(&new[pairs.len()..]));
+    let (old, new) = (&old[pairs.len()..], &new[pairs.len()..]);
+    if old.is_empty() || new.is_empty() {
+        pairs.extend(
+            old.iter()
+                .map(Pair::Removed)
+                .chain(new.iter().map(Pair::Added)),
+        );
+        return pairs;
+    }
+    let (mut old, mut new) = (Rest::of(old), Rest::of(new));
     loop {
         let pair = match (old.items.first(), new.items.first()) {
             (None, None) => return pairs,

@@ -43,7 +43,7 @@ impl FromStr for Quantity {
             .unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse().map_err(|_| Error)?;
+        let digits: u128 = [whole, fraction].concat().parse().map_err(|_| Error)?;
         let (factor, exponent) = scale(suffix).ok_or(Error)?;
         let shift = i64::from(exponent) + 9 - i64::try_from(fraction.len()).map_err(|_| Error)?;
         let power = u32::try_from(shift.abs())

@@ -2,7 +2,7 @@
 //!
 //! The messages name keys and never values, since they are logged.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -90,8 +90,8 @@ fn unique_names<'a>(
     noun: &str,
     items: impl IntoIterator<Item = &'a Value>,
     found: &mut HashSet<String>,
-) -> HashSet<&'a str> {
-    let mut seen = HashSet::new();
+) -> BTreeSet<&'a str> {
+    let mut seen = BTreeSet::new();
     for name in items.into_iter().map(|item| item["name"].text()) {
         if !names::is_dns_label(name) {
             found.insert(format!("{name:?} is not a valid {noun} name: {NAME_RULE}"));
@@ -116,7 +116,7 @@ fn of_toleration(toleration: &Value) -> Option<&'static str> {
     }
 }
 
-fn of_container(container: &Value, volumes: &HashSet<&str>, report: &mut impl FnMut(String)) {
+fn of_container(container: &Value, volumes: &BTreeSet<&str>, report: &mut impl FnMut(String)) {
     if container["image"].text().is_empty() {
         report(format!(
             "has no image; to change a container only where it exists, call it ${}",

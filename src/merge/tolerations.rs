@@ -1,7 +1,7 @@
 //! Tolerations are appended, except that one with other seconds takes the old one's place:
 //! were both to stay, the shorter would go on deciding.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ pub enum Overwrite {
 }
 
 /// What a toleration tolerates.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Taint<'a> {
     key: &'a str,
     any_value: bool,
@@ -62,12 +62,21 @@ fn whole(toleration: &Value) -> (Taint<'_>, Option<i64>) {
 }
 
 pub fn add(items: &mut Vec<Value>, new: Vec<Value>, overwrite: Overwrite) {
-    let wanted: HashSet<_> = new.iter().map(whole).collect();
-    let mut present: HashSet<_> = items.iter().map(whole).collect();
-    let mut others: HashMap<_, _> = (items.iter().enumerate())
-        .filter(|(_, item)| !wanted.contains(&whole(item)))
-        .map(|(index, item)| (Taint::of(item), index))
-        .collect();
+    let wanted: BTreeSet<_> = new.iter().map(whole).collect();
+    let keys: BTreeSet<_> = wanted.iter().map(|(taint, _)| taint.key).collect();
+    let (mut present, mut others) = (BTreeSet::new(), BTreeMap::new());
+    for (index, item) in items
+        .iter()
+        .enumerate()
+        .filter(|(_, item)| keys.contains(item["key"].text()))
+    {
+        let item = whole(item);
+        if wanted.contains(&item) {
+            present.insert(item);
+        } else {
+            others.insert(item.0, index);
+        }
+    }
     let mut end = items.len()..;
     let places: Vec<Option<usize>> = (new.iter())
         .map(|toleration| {

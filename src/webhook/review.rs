@@ -93,8 +93,10 @@ impl Request {
         if body.len() > 2 * MAX_VALUES && count_values(body) > MAX_VALUES {
             return Err(format!("more than the limit of {MAX_VALUES} values"));
         }
+        // Checked whole, which is quicker than string by string.
+        let text = str::from_utf8(body).map_err(|error| error.to_string())?;
         let Review::<Self> { request } =
-            serde_json::from_slice(body).map_err(|error| describe(&error))?;
+            serde_json::from_str(text).map_err(|error| describe(&error))?;
         let is_whole = request.object["metadata"].is_object()
             && request.object["spec"]["containers"].is_array();
         if request.creation() == Some(("", "Pod")) && !is_whole {

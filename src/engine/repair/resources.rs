@@ -2,7 +2,7 @@
 //!
 //! The other is usually a LimitRange's default, since the hooks set no resources.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub fn repair(pod: &mut Value, arrived: &Value, journal: &mut Journal<'_>) {
-    let before: HashMap<_, _> = pod::containers(arrived)
+    let before: BTreeMap<_, _> = pod::containers(arrived)
         .map(|container| (container["name"].text(), &container["resources"]))
         .collect();
     pod::for_each_container(pod, |container| {
@@ -55,10 +55,13 @@ fn side_to_move(
     } else {
         limit.is_some_and(|limit| request > limit)
     };
+    if !conflict {
+        return None;
+    }
     let is_set = |side| amount(now, side).is_some() && amount(now, side) != amount(before, side);
-    match (conflict, is_set("requests"), is_set("limits")) {
-        (true, true, false) => Some(("requests", "limits")),
-        (true, false, true) => Some(("limits", "requests")),
+    match (is_set("requests"), is_set("limits")) {
+        (true, false) => Some(("requests", "limits")),
+        (false, true) => Some(("limits", "requests")),
         _ => None,
     }
 }
