@@ -7,27 +7,29 @@ use serde_json::{Value, json};
 
 use crate::{
     Bench,
-    harness::{NAMESPACE, until},
+    harness::{NAMESPACE, eventually},
     percentile, row, work,
 };
 
 const ROUNDS: usize = 3000;
 const WARM_UP: usize = 200;
 
-/// How a policy is meant to be written. Tolerations are an atomic list, which it cannot apply.
+/// How a policy is meant to be written. It cannot apply tolerations or a nodeSelector, which are atomic.
 const APPLYING: &str = r#"
   - patchType: ApplyConfiguration
     applyConfiguration:
       expression: >-
         Object{spec: Object.spec{
-          serviceAccountName: "builder", nodeSelector: {"pool-0": "builders"},
+          serviceAccountName: "builder",
           volumes: [Object.spec.volumes{name: "scratch-0", emptyDir: Object.spec.volumes.emptyDir{medium: "Memory"}}],
           containers: [Object.spec.containers{name: "job",
             resources: Object.spec.containers.resources{requests: {"cpu": "2", "memory": "4Gi"}, limits: {"memory": "4Gi"}},
             volumeMounts: [Object.spec.containers.volumeMounts{name: "scratch-0", mountPath: "/scratch/0"}]}]}}
   - patchType: JSONPatch
     jsonPatch:
-      expression: '[JSONPatch{op: "add", path: "/spec/tolerations/-", value: {"key": "pool-0", "operator": "Exists", "effect": "NoSchedule"}}]'
+      expression: >-
+        [JSONPatch{op: "add", path: "/spec/nodeSelector", value: {"pool-0": "builders"}},
+         JSONPatch{op: "add", path: "/spec/tolerations/-", value: {"key": "pool-0", "operator": "Exists", "effect": "NoSchedule"}}]
 "#;
 
 /// The cheapest policy: it merges nothing, and trusts the job to be the first container.
@@ -59,13 +61,12 @@ pub async fn measure(bench: &Bench) {
         pod["metadata"]["labels"] = json!({label: work::RUNNER});
         pod
     });
-    for pod in &pods[1..] {
-        until("the arm mutates", async || {
-            bench
-                .runner
-                .try_dry_run(pod)
-                .await
-                .is_ok_and(|admitted| is_mutated(&admitted.object))
+    for (pod, (_, name)) in pods.iter().zip(ARMS).skip(1) {
+        eventually(&format!("{name} mutates"), async || {
+            let admitted = bench.runner.try_dry_run(pod).await?.object;
+            is_mutated(&admitted)
+                .then_some(())
+                .ok_or(admitted.to_string())
         })
         .await;
     }

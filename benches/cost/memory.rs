@@ -15,13 +15,17 @@ const RUNNERS: usize = 5000;
 const UNRELATED_PODS: usize = 20_000;
 const AT_ONCE: usize = 16;
 
-/// `VmRSS` is now, and `VmHWM` the most so far.
+/// `VmRSS` is now, and `VmHWM` the most so far. What is not code is heap and stacks.
 fn resident(replica: &Replica, field: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{}/status", replica.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    format!(
-        "{:.1} MiB",
+    let mebibytes = |field| {
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         float(line.split_whitespace().nth(1).unwrap().parse().unwrap()) / 1024.0
+    };
+    format!(
+        "{:.1} MiB ({:.1} code)",
+        mebibytes(field),
+        mebibytes("RssFile")
     )
 }
 
