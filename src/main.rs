@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-/// An admission is mostly small allocations, which glibc's allocator makes twice as dear.
+/// Parsing a request is mostly small allocations, and takes twice as long with glibc's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

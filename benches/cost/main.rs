@@ -49,11 +49,22 @@ async fn main() {
         .collect();
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
+    // The image is `scratch` and this one file, linked as the Dockerfile links it.
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
+    harness::image::link_statically("release", &program).await;
+    let megabytes = float(fs::metadata(&program).unwrap().len()) / 1e6;
+    println!("The image");
+    row(
+        "its one file",
+        format!("{megabytes:.1} MB"),
+        "at most 20 MB",
+    );
+
     let cluster = Cluster::start().await;
     cluster
         .add_service_account(harness::RUNNER_NAMESPACE, work::ACCOUNT)
         .await;
-    let podtailor = Podtailor::start(&cluster).await;
+    let podtailor = Podtailor::setup().program(program).start(&cluster).await;
     let runner = Runner::named(work::RUNNER).create(&cluster).await;
     podtailor.save_rules("work", &work::rules(1, 0)).await;
     let floor =
@@ -77,22 +88,6 @@ async fn main() {
     if wants("memory") {
         memory::measure(&bench).await;
     }
-    drop(bench);
-    if wants("image") {
-        measure_image().await;
-    }
-}
-
-/// The image is `scratch` and this one file, linked as the Dockerfile links it.
-async fn measure_image() {
-    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
-    harness::image::link_statically("release", &binary).await;
-    println!("\nThe image");
-    row(
-        "its one file",
-        format!("{:.1} MB", float(fs::metadata(binary).unwrap().len()) / 1e6),
-        "at most 20 MB",
-    );
 }
 
 fn row(label: &str, figure: impl Display, against: impl Display) {

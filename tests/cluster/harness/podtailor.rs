@@ -22,6 +22,7 @@ const SERVICE_IP: Ipv4Addr = Ipv4Addr::new(127, 96, 0, 10);
 
 pub struct Podtailor {
     admin: Api,
+    program: PathBuf,
     args: Vec<String>,
     kubeconfig: PathBuf,
     balancer: Balancer,
@@ -32,6 +33,7 @@ pub struct Podtailor {
 #[must_use]
 pub struct Setup {
     values: Value,
+    program: PathBuf,
     args: Vec<String>,
     replicas: usize,
     by_url: bool,
@@ -46,6 +48,7 @@ impl Podtailor {
     pub fn setup() -> Setup {
         Setup {
             values: json!({}),
+            program: env!("CARGO_BIN_EXE_podtailor").into(),
             args: Vec::new(),
             replicas: 1,
             by_url: false,
@@ -81,6 +84,7 @@ impl Podtailor {
         let endpoints = self.balancer.endpoints.clone();
         let replica = Arc::new(Replica::spawn(
             name,
+            &self.program,
             &self.args,
             &self.kubeconfig,
             endpoints,
@@ -140,6 +144,13 @@ impl Podtailor {
 }
 
 impl Setup {
+    /// Another build than cargo's own.
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn program(mut self, program: PathBuf) -> Self {
+        self.program = program;
+        self
+    }
+
     /// The chart's values. The namespaces that they name are created.
     pub fn values(mut self, values: Value) -> Self {
         self.values = values;
@@ -196,6 +207,7 @@ impl Setup {
 
         let podtailor = Podtailor {
             admin: Api::clone(cluster),
+            program: self.program,
             args,
             kubeconfig: write_kubeconfig(cluster).await,
             balancer,

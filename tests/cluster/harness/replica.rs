@@ -31,6 +31,7 @@ pub struct Replica {
 impl Replica {
     pub(super) fn spawn(
         name: String,
+        program: &Path,
         args: &[String],
         kubeconfig: &Path,
         endpoints: Endpoints,
@@ -42,7 +43,8 @@ impl Replica {
         let output = File::create(&log).unwrap();
         // setpriv becomes podtailor, and has it killed if the tests are.
         let process = Command::new("setpriv")
-            .args(["--pdeathsig=KILL", env!("CARGO_BIN_EXE_podtailor")])
+            .arg("--pdeathsig=KILL")
+            .arg(program)
             .args(args)
             .arg(format!("--listen={address}"))
             .arg(format!("--admin-listen={admin_address}"))
