@@ -21,7 +21,7 @@ mod tests {
     pub mod harness;
 }
 
-use std::{env, fmt::Display, fs, path::Path};
+use std::{env, fmt::Display, fs, net::SocketAddr, path::Path};
 
 use tests::harness::{self, Cluster, Podtailor, Run, Runner};
 use tokio::process::Command;
@@ -104,7 +104,9 @@ fn percentile(samples: &[f64], percent: usize) -> f64 {
     sorted[(sorted.len() - 1) * percent / 100]
 }
 
-async fn h2load(address: std::net::SocketAddr, review: &Path, requests: u32) -> f64 {
+async fn h2load(address: SocketAddr, review: &str, requests: u32) -> f64 {
+    let body = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&body, review).unwrap();
     let mut command = Command::new("h2load");
     command
         .args([
@@ -114,7 +116,7 @@ async fn h2load(address: std::net::SocketAddr, review: &Path, requests: u32) -> 
             &format!("-n{requests}"),
             "-d",
         ])
-        .arg(review);
+        .arg(body.path());
     let report = command
         .arg(format!("https://{address}/mutate?timeout=10s"))
         .run()
@@ -131,20 +133,16 @@ async fn h2load(address: std::net::SocketAddr, review: &Path, requests: u32) -> 
         .unwrap()
 }
 
-impl Bench {
-    /// Admissions a second, each of which must have been patched.
-    async fn load(&self, replica: &harness::Replica, pod_scale: usize, requests: u32) -> f64 {
-        let review = self.cluster.dir().join("review.json");
-        fs::write(&review, work::review(&self.runner, pod_scale)).unwrap();
-        let patched = async || {
-            replica
-                .metric(r#"podtailor_admissions_total{result="patched"}"#)
-                .await
-                .unwrap()
-        };
-        let before = patched().await;
-        let rate = h2load(replica.address, &review, requests).await;
-        assert!(patched().await - before >= requests.into());
-        rate
-    }
+/// Admissions a second, each of which must have been patched.
+async fn load(replica: &harness::Replica, review: &str, requests: u32) -> f64 {
+    let patched = async || {
+        replica
+            .metric(r#"podtailor_admissions_total{result="patched"}"#)
+            .await
+            .unwrap()
+    };
+    let before = patched().await;
+    let rate = h2load(replica.address, review, requests).await;
+    assert!(patched().await - before >= requests.into());
+    rate
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     Bench, float,
     harness::{BUSYBOX, Replica, Runner, eventually_within},
-    row, work,
+    load, row, work,
 };
 
 const RUNNERS: usize = 5000;
@@ -43,7 +43,7 @@ pub async fn measure(bench: &Bench) {
         ("500,000", 400_000),
         ("1,000,000", 500_000),
     ] {
-        bench.load(&replica, 1, requests).await;
+        load(&replica, &work::review(&bench.runner, 1), requests).await;
         row(
             &format!("after {total} admissions"),
             resident(&replica, "VmRSS"),

@@ -1,34 +1,37 @@
 //! Admissions a second, straight at the server.
 
-use std::fs;
-
-use crate::{Bench, h2load, percentile, row, work};
+use crate::{Bench, h2load, load, percentile, row, work};
 
 const ROUNDS: usize = 7;
 const REQUESTS: u32 = 40_000;
 
 pub async fn measure(bench: &Bench) {
-    let (replica, review) = (
-        bench.podtailor.replica(0),
-        bench.cluster.dir().join("floor.json"),
-    );
-    fs::write(&review, work::review(&bench.runner, 1)).unwrap();
+    let replica = bench.podtailor.replica(0);
+    let [review, large] = [1, 10].map(|scale| work::review(&bench.runner, scale));
+    // As an API server sends it.
+    let compact = review
+        .lines()
+        .map(str::trim)
+        .collect::<String>()
+        .replace("\": ", "\":");
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let mut rates = vec![h2load(bench.floor.address, &review, REQUESTS).await];
-        for (matching, others, scale, requests) in [
-            (1, 0, 1, REQUESTS),
-            (1, 1000, 1, REQUESTS),
-            (1, 0, 10, REQUESTS / 8),
-            (10, 0, 1, REQUESTS / 2),
-            (100, 0, 1, REQUESTS / 10),
+        for (matching, others, review, requests) in [
+            (1, 0, &review, REQUESTS),
+            (1, 1000, &review, REQUESTS),
+            (1, 0, &large, REQUESTS / 8),
+            (10, 0, &review, REQUESTS / 2),
+            (100, 0, &review, REQUESTS / 10),
+            (1, 0, &compact, REQUESTS),
         ] {
             bench
                 .podtailor
                 .save_rules("work", &work::rules(matching, others))
                 .await;
-            rates.push(bench.load(&replica, scale, requests).await);
+            rates.push(load(&replica, review, requests).await);
         }
+        rates.push(h2load(bench.floor.address, &compact, REQUESTS).await);
         rounds.push(rates);
     }
     let median = |of: &dyn Fn(&[f64]) -> f64| {
@@ -66,5 +69,10 @@ pub async fn measure(bench: &Bench) {
         "100 matching rules",
         rate(5),
         format!("{:.1} times the time of 10; at most 12", ratio(4, 5)),
+    );
+    row(
+        "one rule, the request not indented",
+        rate(6),
+        format!("{:.2} of the floor, which does {}", ratio(6, 7), rate(7)),
     );
 }

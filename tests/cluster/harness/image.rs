@@ -87,6 +87,7 @@ pub async fn link_statically(profile: &str, output: &Path) {
             "--",
         ])
         .args(["-C", "target-feature=+crt-static", "-C", "strip=symbols"])
+        .args(["-C", "link-arg=-Wl,-z,pack-relative-relocs"])
         .arg(format!("--emit=link={}", output.display()))
         .run()
         .await;
