@@ -28,7 +28,7 @@ use tracing::warn;
 use self::issuing::Authority;
 use self::renewal::Policy;
 use self::serving::{Pair, Serving};
-use crate::cluster::watch::Watches;
+use crate::cluster::Cluster;
 use crate::server::Readiness;
 
 /// Certificates hold whole seconds, and each renewal is a write to the API server.
@@ -121,14 +121,6 @@ pub struct Options {
     pub cert_lifetime: Duration,
 }
 
-/// Where podtailor's own Secret and Service are.
-#[derive(Clone, Copy)]
-pub struct Cluster<'a> {
-    pub client: &'a kube::Client,
-    pub namespace: &'a str,
-    pub watches: &'a Watches,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -153,7 +145,7 @@ pub enum Error {
 /// Starts keeping a certificate fresh, for as long as the runtime lives.
 pub async fn start(
     options: &Options,
-    cluster: Option<Cluster<'_>>,
+    cluster: Option<&Cluster>,
     readiness: &Readiness,
     registry: &mut Registry,
 ) -> Result<Arc<dyn ResolvesServerCert>, Error> {
@@ -161,7 +153,7 @@ pub async fn start(
     if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
         files::start(certificate, key, serving.clone()).await?;
     } else if let Some(cluster) = cluster {
-        let policy = options.policy(cluster.namespace)?;
+        let policy = options.policy(&cluster.namespace)?;
         managed::start(options, policy, cluster, readiness, serving.clone());
     } else {
         serving.serve(&throwaway(options)?);

@@ -24,8 +24,8 @@ use super::publishing::{self, Published, Registration};
 use super::renewal::{Leaf, Policy, Situation, Stored, Write};
 use super::serving::Serving;
 use super::x509::{Certificate, write_bundle};
-use super::{Cluster, Options, issuing};
-use crate::cluster::client::explain;
+use super::{Options, issuing};
+use crate::cluster::{Cluster, client::explain};
 use crate::server::{Gate, Readiness};
 
 /// Watches report changes at once. This is for what falls due with time.
@@ -53,7 +53,7 @@ enum Error {
 pub fn start(
     options: &Options,
     policy: Policy,
-    cluster: Cluster<'_>,
+    cluster: &Cluster,
     readiness: &Readiness,
     serving: Arc<Serving>,
 ) {
@@ -61,6 +61,7 @@ pub fn start(
         client,
         namespace,
         watches,
+        ..
     } = cluster;
     let name = &options.webhook_configuration;
     let mutating = Registration::new::<MutatingWebhookConfiguration>(client, name);

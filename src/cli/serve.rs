@@ -171,11 +171,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
-    let home = home.map(|cluster| certificates::Cluster {
-        client: &cluster.client,
-        namespace: &cluster.namespace,
-        watches: &cluster.watches,
-    });
     let certificate =
         certificates::start(&options.certificates, home, &readiness, &mut registry).await?;
 
