@@ -5,7 +5,10 @@ use std::{
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicU16, Ordering},
+    },
     thread,
 };
 
@@ -13,6 +16,16 @@ use super::{balancer::Endpoints, eventually};
 
 /// How much of its log a replica shows when a test fails.
 const LINES_ON_FAILURE: usize = 40;
+
+/// For another process to listen on. It lies below the ports that Linux hands out, any of which
+/// could go to someone else before that process binds it.
+fn unused_address() -> SocketAddr {
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+    (0..10_000)
+        .map(|_| SocketAddr::from(([127, 0, 0, 1], NEXT_PORT.fetch_add(1, Ordering::Relaxed))))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .expect("no free port on loopback")
+}
 
 /// A process on loopback. It is killed on drop.
 pub struct Replica {
@@ -36,9 +49,7 @@ impl Replica {
         kubeconfig: &Path,
         endpoints: Endpoints,
     ) -> Self {
-        let [address, admin_address] = [(); 2]
-            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|listener| listener.local_addr().unwrap());
+        let [address, admin_address] = [(); 2].map(|()| unused_address());
         let log = kubeconfig.with_file_name(format!("{name}.log"));
         let output = File::create(&log).unwrap();
         // setpriv becomes podtailor, and has it killed if the tests are.
