@@ -3,10 +3,13 @@
 mod apply;
 mod caches;
 mod check;
+mod doctor;
+mod input;
 mod render;
 mod schema;
 mod serve;
 mod test;
+mod ungate;
 
 use std::{
     io::{self, Write},
@@ -15,8 +18,6 @@ use std::{
 
 use anstream::eprintln;
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::doctor;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -40,7 +41,7 @@ enum Command {
     /// List the claims of the cache pools
     Caches(caches::Options),
     /// Let go the runners that headroom holds back, as after an uninstall
-    Ungate(crate::headroom::ungate::Options),
+    Ungate(ungate::Options),
     /// Print the JSON Schema of a rules file, for editors
     Schema,
     /// Print the completions for a shell
@@ -78,7 +79,7 @@ impl Command {
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),
-            Self::Ungate(options) => block_on(crate::headroom::ungate::run(options)),
+            Self::Ungate(options) => block_on(ungate::run(options)),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

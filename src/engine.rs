@@ -7,14 +7,15 @@
 mod advice;
 mod caches;
 mod defects;
-pub mod headroom;
 mod inherit;
 mod journal;
 mod placement;
 #[cfg(test)]
 mod properties;
 mod repair;
+pub mod reservation;
 mod run;
+pub mod scenario;
 mod select;
 pub mod step_job;
 mod subject;
@@ -29,10 +30,12 @@ pub use self::{
 };
 use self::{journal::Journal, subject::Subject};
 use crate::{
-    facts::{Facts, Identity, Topic},
-    json::Json,
-    pod::Kind,
+    model::{
+        facts::{Facts, Identity, Topic},
+        pod::Kind,
+    },
     rules::{Rule, RuleSet},
+    text::json::Json,
 };
 
 /// On a changed pod: the names of the rules that were applied, with commas between them.
@@ -121,8 +124,8 @@ pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcom
     caches::attach_claims(&mut pod, &subject, &mut journal)?;
     match subject.kind {
         _ if journal.denial.is_some() => {}
-        Some(Kind::Runner) => headroom::gate(rules, &mut pod, &subject, &mut journal),
-        Some(Kind::Workflow) => headroom::hand_over(&mut pod, &subject, &mut journal),
+        Some(Kind::Runner) => reservation::gate(rules, &mut pod, &subject, &mut journal),
+        Some(Kind::Workflow) => reservation::hand_over(&mut pod, &subject, &mut journal),
         _ => {}
     }
     if pod == *admission.pod {

@@ -1,7 +1,7 @@
 //! A mutating admission webhook for the workflow pods of GitHub's Actions Runner Controller.
 //!
 //! ```text
-//! ConfigMaps, files ──▶ sources ──▶ rules ──▶ RuleSet ──┐
+//! ConfigMaps, files ──▶ reload ───▶ rules ──▶ RuleSet ──┐
 //!                                                       ▼
 //! API server ──▶ server ──▶ webhook ──▶ engine(pod, RuleSet, Facts) ──▶ diff ──▶ patch
 //!                                                       ▲
@@ -10,30 +10,19 @@
 //!
 //! The interface is the `podtailor` command. This library exports nothing else.
 
-mod caches;
-mod certificates;
 mod cli;
 mod cluster;
-mod diff;
-mod doctor;
+mod controllers;
 mod engine;
 mod expression;
-mod facts;
-mod glob;
-mod headroom;
-mod json;
-mod kyverno;
-mod merge;
-mod names;
-mod offline;
-mod pod;
-mod problem;
-mod quantity;
+mod model;
+mod patch;
+mod policies;
+mod reload;
 mod rules;
+mod runtime;
 mod server;
-mod shape;
-mod sources;
+mod text;
 mod webhook;
-mod yaml;
 
 pub use cli::run;

@@ -1,17 +1,12 @@
 //! Text in, a checked and compiled [`RuleSet`] out, whether the text was rules, a hook template or a Kyverno policy.
 
 mod caches;
-mod config_map;
-mod files;
 mod headroom;
-mod hook_template;
 mod index;
 mod inherit;
 mod load;
 mod matcher;
-mod native;
 mod phrase;
-mod spec;
 #[cfg(test)]
 mod tests;
 
@@ -20,17 +15,18 @@ use std::sync::Arc;
 use self::index::Index;
 pub use self::{
     caches::{Cache, Pool},
-    config_map::{ConfigMap, LABEL, load_config_map},
-    files::{File, find_files, load_file, load_paths},
     headroom::{Headroom, Metadata as PlaceholderMetadata},
     inherit::Inherit,
-    load::is_test_cases,
+    load::{
+        config_map::{ConfigMap, LABEL, load_config_map},
+        file as load_file, is_test_cases,
+        native::Native,
+        spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RulesFile},
+    },
     matcher::{Condition, Key, Matcher},
-    native::Native,
     phrase::Phrase,
-    spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RulesFile},
 };
-use crate::{facts::Facts, kyverno, problem::Problem};
+use crate::{model::facts::Facts, policies::kyverno, text::diagnostic::Problem};
 
 #[derive(Debug)]
 pub struct Rule {

@@ -1,15 +1,14 @@
 //! The two listeners, HTTPS for the API server and plain HTTP for probes and metrics, from binding
 //! to the end of a graceful shutdown.
 //!
-//! Nothing here knows about admission, or uses the rest of the crate: the benchmark builds its
-//! floor from this module alone.
+//! Nothing here knows about admission, and only `runtime` is imported: the benchmark builds its
+//! floor from those two modules.
 
 mod admin;
 mod body;
 mod connection;
 mod listener;
 mod occupancy;
-mod readiness;
 mod tls;
 
 use std::io;
@@ -29,8 +28,7 @@ use tracing::{info, warn};
 
 pub use self::body::Body;
 use self::connection::Site;
-pub use self::readiness::{Gate, Readiness};
-pub use self::tls::crypto;
+use crate::runtime::Readiness;
 
 /// The API server needs one for each admission in flight. With the admin port's, this stays inside
 /// the 1,024 file descriptors that some container runtimes allow.

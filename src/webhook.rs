@@ -21,11 +21,11 @@ use tokio::time::Instant;
 use self::review::{Answer, Request};
 pub use self::{admit::Admitter, report::Reporter};
 use crate::{
-    diff,
     engine::{self, Verdict},
-    pod::Kind,
+    model::pod::Kind,
+    patch::diff,
+    reload::Live,
     server::Body,
-    sources::Live,
 };
 
 /// What the API server allows unless it says otherwise.

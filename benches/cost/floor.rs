@@ -1,7 +1,9 @@
 //! The floor: podtailor's own HTTP and TLS stack, returning podtailor's own answer, canned.
 
 #[path = "../../src"]
-mod src {
+pub mod src {
+    #[allow(dead_code, unused_imports, reason = "podtailor uses the rest")]
+    pub mod runtime;
     #[allow(dead_code, unused_imports, reason = "podtailor uses the rest")]
     pub mod server;
 }
@@ -16,7 +18,7 @@ use std::{
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::post};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use src::server;
+use src::{runtime, server};
 use tokio::process::{Child, Command};
 
 use crate::harness::{Cluster, Replica, eventually};
@@ -73,7 +75,7 @@ pub async fn serve(folder: &Path) {
     let key = CertifiedKey::from_der(
         vec![pair.cert.der().clone()],
         pair.signing_key.into(),
-        &server::crypto(),
+        &runtime::crypto(),
     )
     .unwrap();
 

@@ -21,6 +21,8 @@ mod tests {
     pub mod harness;
 }
 
+// The server that the floor includes looks for it here.
+use floor::src::runtime;
 use std::{env, fmt::Display, fs, net::SocketAddr, path::Path};
 
 use tests::harness::{self, Cluster, Podtailor, Run, Runner};

@@ -7,12 +7,15 @@ use std::{
 
 use clap::ValueEnum;
 
+use super::input;
 use super::{check, render};
 use crate::{
-    diff,
-    engine::Verdict,
-    facts::Job,
-    offline::{self, Given, Scenario},
+    engine::{
+        Verdict,
+        scenario::{Given, Scenario},
+    },
+    model::facts::Job,
+    patch::diff,
     rules::RuleSet,
 };
 
@@ -91,7 +94,7 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     };
     let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
     let scenario = Scenario::new(
-        offline::read_one(&options.file, Path::new(""))?,
+        input::read_one(&options.file, Path::new(""))?,
         options.given()?,
     )?;
     let outcome = scenario.decide(&rules, options.require_match);
@@ -128,11 +131,11 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
 }
 
 impl Options {
-    fn given(&self) -> Result<Given, offline::Error> {
+    fn given(&self) -> Result<Given, input::Error> {
         let objects = self
             .runner
             .iter()
-            .map(|path| offline::read(path, Path::new("")))
+            .map(|path| input::read(path, Path::new("")))
             .collect::<Result<Vec<_>, _>>()?;
         let text = |value: &Option<String>| value.clone().unwrap_or_default();
         Ok(Given {

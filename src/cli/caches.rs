@@ -8,11 +8,11 @@ use std::{
 use kube::{Api, api::ListParams};
 
 use crate::{
-    caches::{Claim, Phase},
     cluster::{
         client,
         view::{Trim, Trimmed},
     },
+    controllers::caches::{Claim, Phase},
 };
 
 const HEADINGS: [&str; 8] = [

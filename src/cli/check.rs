@@ -3,10 +3,7 @@
 use std::{io::Write, path::PathBuf};
 
 use super::render;
-use crate::{
-    problem,
-    rules::{self, Loaded},
-};
+use crate::{reload::disk, rules::Loaded, text::diagnostic};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,11 +31,11 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
 
 /// Prints every problem, and returns the rules unless one of those was an error.
 pub fn load(paths: &[PathBuf]) -> Option<Loaded> {
-    let loaded = rules::load_paths(paths);
+    let loaded = disk::load_paths(paths);
     if !loaded.problems.is_empty() {
         anstream::eprintln!(
             "{}\n",
-            render::severities(&problem::reports(&loaded.problems))
+            render::severities(&diagnostic::reports(&loaded.problems))
         );
     }
     if loaded.is_broken() {

@@ -8,9 +8,8 @@ use anstyle::{AnsiColor, Style};
 
 pub use self::changes::{changes, yaml};
 use crate::{
-    engine::{Outcome, Status, Verdict},
-    offline::Scenario,
-    pod::{self, Kind},
+    engine::{Outcome, Status, Verdict, scenario::Scenario},
+    model::pod::{self, Kind},
     rules::{Rule, RuleSet},
 };
 

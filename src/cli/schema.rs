@@ -4,10 +4,12 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    json::Json,
-    merge::OperationSpec,
+    patch::{
+        json_patch::Spec as OperationSpec,
+        schema::{DIRECTIVE, ListMerge, POD, Shape},
+    },
     rules::RulesFile,
-    shape::{DIRECTIVE, ListMerge, POD, Shape},
+    text::json::Json,
 };
 
 pub fn rules_file() -> Value {

@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    caches, certificates,
     cluster::{Cluster, client, events::Events, lease, runners::Runners, watch::Watches},
-    headroom,
-    server::{self, Readiness},
-    sources::{self, Live},
+    controllers::{caches, certificates, headroom},
+    reload::{self, Live},
+    runtime::Readiness,
+    server,
     webhook::{self, Admitter, Reporter, Webhook},
 };
 
@@ -113,13 +113,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let rules = Live::new(&tenants(&options, cluster.as_ref()), &mut registry);
     let unread = rules.snapshot();
     match &cluster {
-        Some(cluster) if options.rules.is_empty() => sources::config_maps::start(
+        Some(cluster) if options.rules.is_empty() => reload::config_maps::start(
             cluster,
             &options.last_good_config_map,
             rules.clone(),
             readiness.gate("rules"),
         ),
-        _ => sources::files::start(options.rules.clone(), rules.clone())?,
+        _ => reload::files::start(options.rules.clone(), rules.clone())?,
     }
     let runners = cluster
         .as_ref()

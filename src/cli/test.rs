@@ -1,5 +1,7 @@
 //! `podtailor test`
 
+mod cases;
+
 use std::{
     io::Write,
     path::{Path, PathBuf},
@@ -10,9 +12,10 @@ use super::{
     render::{self, BAD, FAINT, GOOD},
 };
 use crate::{
-    offline::cases::{Case, Mismatch, Suite},
-    problem::{self, Faults, Problem, Text},
-    rules::{self, File, RuleSet},
+    cli::test::cases::{Case, Mismatch, Suite},
+    reload::disk::{self, File},
+    rules::{self, RuleSet},
+    text::diagnostic::{self, Faults, Problem, Text},
 };
 
 #[derive(clap::Args)]
@@ -24,14 +27,14 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
     let (mut suites, mut problems) = (Vec::new(), Vec::new());
-    for file in rules::find_files(&options.paths) {
+    for file in disk::find_files(&options.paths) {
         match read(&file, &mut problems) {
             Ok(found) => suites.extend(found.into_iter().map(|suite| (file.origin(), suite))),
             Err(problem) => problems.push(*problem),
         }
     }
     if !problems.is_empty() {
-        anstream::eprintln!("{}", render::severities(&problem::reports(&problems)));
+        anstream::eprintln!("{}", render::severities(&diagnostic::reports(&problems)));
         return Ok(false);
     }
     anyhow::ensure!(

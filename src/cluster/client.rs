@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject},
+};
 use kube::{Client, Config};
 
 /// Covers TCP and TLS. kube's 30 s would hold a retry back long after the API server has returned.
@@ -62,4 +67,9 @@ mod tests {
         assert_eq!(text.matches("Connection refused").count(), 1, "{text}");
         assert_eq!(text.matches("client error").count(), 1, "{text}");
     }
+}
+
+/// Pods as raw JSON, so that nothing unknown is dropped.
+pub fn pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
 }

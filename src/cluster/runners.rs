@@ -13,9 +13,11 @@ use super::{
     watch::Watches,
 };
 use crate::{
-    facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
-    pod::{self, Kind},
-    server::Readiness,
+    model::{
+        facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
+        pod::{self, Kind},
+    },
+    runtime::Readiness,
 };
 
 pub struct Runners {

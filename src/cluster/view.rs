@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Cluster;
-use crate::server::Gate;
+use crate::runtime::Gate;
 
 /// A whole page is in memory before it is trimmed, so this bounds what a list costs.
 const PAGE_SIZE: u32 = 100;

@@ -7,8 +7,8 @@ use super::{
     journal::{self, Journal},
 };
 use crate::{
-    json::Json,
-    pod::{self, Kind},
+    model::pod::{self, Kind},
+    text::json::Json,
 };
 
 pub fn give(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {

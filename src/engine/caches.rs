@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Need, Subject, journal::Journal};
 use crate::{
-    facts::{Gap, Topic},
-    json::Json,
-    pod::{self, Kind},
+    model::{
+        facts::{Gap, Topic},
+        pod::{self, Kind},
+    },
     rules::{Cache, Pool},
+    text::json::Json,
 };
 
 /// The group that the hooks themselves use.
@@ -193,7 +195,7 @@ mod tests {
     use super::*;
     use crate::{
         engine::{Admission, Outcome, Verdict, decide},
-        facts::{Fact, Facts, Job, Runner},
+        model::facts::{Fact, Facts, Job, Runner},
         rules::{RuleSet, load_text},
     };
 

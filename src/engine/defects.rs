@@ -6,7 +6,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use crate::{json::Json, names, pod, quantity::Quantity};
+use crate::{
+    model::{names, pod, quantity::Quantity},
+    text::json::Json,
+};
 
 const NAME_RULE: &str = "at most 63 lower-case letters, digits and `-`";
 

@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::{
-    json::Json,
-    merge::{self, fill_field},
-    pod,
+    model::pod,
+    patch::{
+        merge::{self, fill_field},
+        schema::POD,
+    },
     rules::Inherit,
-    shape::POD,
+    text::json::Json,
 };
 
 /// With these, ARC or podtailor would take the pod for one of its own.

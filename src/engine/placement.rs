@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Subject, journal::Journal};
 use crate::{
-    json::Json,
-    merge,
-    pod::{self, HOSTNAME_LABEL, Kind},
+    model::pod::{self, HOSTNAME_LABEL, Kind},
+    patch::{merge, schema::POD},
     rules::Placement,
-    shape::POD,
+    text::json::Json,
 };
 
 const PREFERRED: [&str; 4] = [

@@ -10,11 +10,10 @@ use serde_json::{Value, json};
 
 use super::tests::{built_in, decide, parse, rule_set, with_runner};
 use crate::{
-    diff,
-    engine::{self, Admission},
-    json::Json,
-    offline::Scenario,
+    engine::{self, Admission, scenario::Scenario},
+    patch::diff,
     rules::RuleSet,
+    text::json::Json,
 };
 
 type Field = (&'static str, BoxedStrategy<Value>);
@@ -201,7 +200,7 @@ proptest! {
             pod["metadata"].unset("annotations");
             pod["spec"].retain_items("containers", |container| container["name"] != "sidecar");
             pod["spec"].make_map().retain(|field, _| field == "containers" || !named.contains(&field.as_str()));
-            crate::pod::for_each_container(pod, |container| container.make_map().retain(|field, _| field == "name" || !named.contains(&field.as_str())));
+            crate::model::pod::for_each_container(pod, |container| container.make_map().retain(|field, _| field == "name" || !named.contains(&field.as_str())));
         }
         prop_assert_eq!(diff::between(&pod, &result), []);
     }
@@ -217,7 +216,7 @@ proptest! {
     ) {
         let rules: Value = matches.iter().enumerate().map(|(name, matches)| json!({"name": name, "match": matches})).collect();
         let rules = rule_set(&json!({"rules": rules}).to_string());
-        let scenario = Scenario::new(built_in("workflow-0.8"), if is_known { with_runner() } else { crate::offline::Given::default() }).unwrap();
+        let scenario = Scenario::new(built_in("workflow-0.8"), if is_known { with_runner() } else { crate::engine::scenario::Given::default() }).unwrap();
         let seen = |explain| {
             let Scenario { object, namespace, facts, .. } = &scenario;
             let admission = Admission { pod: object, namespace, user_info: &Value::Null, facts, loans: None, require_match: false, headroom: true, explain };

@@ -10,7 +10,7 @@ use super::{
     Subject,
     journal::{self, Journal},
 };
-use crate::{json::Json, pod};
+use crate::{model::pod, text::json::Json};
 
 pub fn pod(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
     if subject.kind.is_none() {

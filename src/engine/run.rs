@@ -13,12 +13,14 @@ use super::{
     placement, repair,
 };
 use crate::{
-    diff,
-    json::Json,
-    kyverno,
-    merge::{self, Context},
-    pod::{self, Kind},
+    model::pod::{self, Kind},
+    patch::{
+        diff,
+        merge::{self, Context},
+    },
+    policies::kyverno,
     rules::{Body, HostPorts, Mode, Native, OnFailure, Phrase, Rule},
+    text::json::Json,
 };
 
 /// The resulting pod, unless a rule refused it.

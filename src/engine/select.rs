@@ -11,10 +11,12 @@ use super::{
 };
 use crate::{
     expression::{self, Expression},
-    facts::{Gap, Topic},
-    json::Json,
-    pod::{self, Kind},
+    model::{
+        facts::{Gap, Topic},
+        pod::{self, Kind},
+    },
     rules::{Condition, Key, Matcher, Native, OnFailure, Rule, RuleSet},
+    text::json::Json,
 };
 
 enum Answer<'r> {

@@ -5,10 +5,12 @@ use serde_json::Value;
 
 use super::{Outcome, Verdict};
 use crate::{
-    facts::Identity,
-    json::Json,
-    pod::{self, Kind, RUNNER_LABEL},
+    model::{
+        facts::Identity,
+        pod::{self, Kind, RUNNER_LABEL},
+    },
     rules::{Member, RuleSet},
+    text::json::Json,
 };
 
 const TEMPLATE_LABELS: [&str; 4] = ["spec", "template", "metadata", "labels"];

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::Admission;
 use crate::{
     expression::{Scope, Variable},
-    facts::Topic,
-    pod::{self, Kind},
+    model::{
+        facts::Topic,
+        pod::{self, Kind},
+    },
 };
 
 pub struct Subject<'a> {
@@ -50,7 +52,7 @@ impl<'a> Subject<'a> {
                 .facts
                 .workflow_pod
                 .known()
-                .map(crate::facts::WorkflowPod::env),
+                .map(crate::model::facts::WorkflowPod::env),
             _ => Some(pod::literal_env(self.main_container())),
         });
         env.as_ref()

@@ -7,17 +7,14 @@ mod merging;
 mod placing;
 mod templates;
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use super::{Outcome, Verdict};
 use crate::{
-    facts::Job,
-    offline::{self, Given, Scenario},
-    problem,
+    engine::scenario::{self, Given, Scenario},
+    model::facts::Job,
     rules::{self, RuleSet},
-    yaml,
+    text::{diagnostic, yaml},
 };
 
 pub fn parse(text: &str) -> Value {
@@ -25,7 +22,14 @@ pub fn parse(text: &str) -> Value {
 }
 
 pub fn built_in(name: &str) -> Value {
-    offline::read_one(Path::new(name), Path::new("")).unwrap()
+    let (_, text) = scenario::BUILT_IN
+        .iter()
+        .find(|(known, _)| *known == name)
+        .unwrap();
+    crate::text::diagnostic::Text::new(name, text)
+        .documents()
+        .unwrap()[0]
+        .to_json()
 }
 
 pub fn rule_set(text: &str) -> RuleSet {
@@ -33,7 +37,7 @@ pub fn rule_set(text: &str) -> RuleSet {
     assert!(
         !loaded.is_broken(),
         "{}",
-        problem::reports(&loaded.problems)
+        diagnostic::reports(&loaded.problems)
     );
     RuleSet::new(&loaded.groups, &[])
 }

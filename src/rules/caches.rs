@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Phrase;
-use crate::{merge::Compiler, names, problem::Fault, quantity::Quantity, yaml::Trail};
+use crate::{
+    model::{names, quantity::Quantity},
+    patch::merge::Compiler,
+    text::{diagnostic::Fault, yaml::Trail},
+};
 
 const DEFAULT_KEY: &str = "${{ job.repository }}";
 /// Leaves room for what goes around it in the names of volumes and claims.

@@ -9,14 +9,20 @@ use serde::Deserialize;
 use super::{Condition, Key, Native, Placement};
 use crate::{
     expression::Variable,
-    headroom::Size,
-    merge::{Compiler, Patch},
-    names,
-    pod::{self, Kind},
-    problem::{Fault, Faults},
-    quantity::Quantity,
-    shape::{Dialect, POD, Reader},
-    yaml::{Node, Trail},
+    model::{
+        names,
+        pod::{self, Kind},
+        quantity::Quantity,
+        size::Size,
+    },
+    patch::{
+        merge::{Compiler, Patch},
+        schema::{Dialect, POD, Reader},
+    },
+    text::{
+        diagnostic::{Fault, Faults},
+        yaml::{Node, Trail},
+    },
 };
 
 /// The fields of a rule's merge that say which nodes suit its workflow pod.

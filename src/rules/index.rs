@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Key, Member};
-use crate::facts::Facts;
+use crate::model::facts::Facts;
 
 const KEYS: [Key; 3] = [Key::Namespaces, Key::ScaleSets, Key::Repositories];
 
@@ -108,7 +108,7 @@ fn prefixes(member: &Member, key: Key) -> Vec<String> {
         .and_then(|native| native.matches.globs(key));
     let prefixes: Vec<_> = globs
         .into_iter()
-        .flat_map(crate::glob::Globs::prefixes)
+        .flat_map(crate::text::glob::Globs::prefixes)
         .collect();
     if prefixes.iter().any(String::is_empty) {
         Vec::new()

@@ -1,11 +1,13 @@
 //! A compiled `inherit`.
 
-use super::spec::{InheritSpec, OneOrMany};
+use super::load::spec::{InheritSpec, OneOrMany};
 use crate::{
-    glob::Globs,
-    problem::{Fault, Faults, did_you_mean},
-    shape::{POD, Shape},
-    yaml::Trail,
+    patch::schema::{POD, Shape},
+    text::{
+        diagnostic::{Fault, Faults, did_you_mean},
+        glob::Globs,
+        yaml::Trail,
+    },
 };
 
 #[derive(Debug)]

@@ -1,15 +1,22 @@
 //! Telling documents apart by their content, and gathering their rules.
 
+pub mod config_map;
+mod hook_template;
+pub mod native;
+pub mod spec;
+
 use std::{collections::HashMap, path::Path as FilePath, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Body, Group, Loaded, Native, Rule, config_map, hook_template, native};
+use super::{Body, Group, Loaded, Native, Rule};
 use crate::{
-    kyverno,
-    problem::{Fault, Faults, Problem, Text, did_you_mean},
-    shape::{Dialect, Reader, Shape},
-    yaml::{Node, Path, Trail},
+    patch::schema::{Dialect, Reader, Shape},
+    policies::kyverno,
+    text::{
+        diagnostic::{Fault, Faults, Problem, Text, did_you_mean},
+        yaml::{Node, Path, Trail},
+    },
 };
 
 pub fn file(origin: &str, content: &str) -> Loaded {

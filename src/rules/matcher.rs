@@ -3,12 +3,14 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 
-use super::spec::{MatchSpec, OneOrMany};
+use super::load::spec::{MatchSpec, OneOrMany};
 use crate::{
-    glob::Globs,
-    pod::Kind,
-    problem::{Fault, Faults},
-    yaml::Trail,
+    model::pod::Kind,
+    text::{
+        diagnostic::{Fault, Faults},
+        glob::Globs,
+        yaml::Trail,
+    },
 };
 
 /// Conditions that must all hold, the cheap ones first.

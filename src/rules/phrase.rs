@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{
     expression::{self, Scope, Template, Variable},
-    merge::Compiler,
-    yaml::Trail,
+    patch::merge::Compiler,
+    text::yaml::Trail,
 };
 
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::Readiness;
+use crate::runtime::Readiness;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

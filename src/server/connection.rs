@@ -24,9 +24,9 @@ use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::Readiness;
 use super::occupancy::Occupancy;
 use super::tls::ALPN_HTTP2;
+use crate::runtime::Readiness;
 
 /// As long as the API server itself waits for a handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

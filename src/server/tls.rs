@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::BoxError;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ResolvesServerCert, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
+
+use crate::runtime::crypto;
 
 pub const ALPN_HTTP2: &[u8] = b"h2";
 
@@ -20,15 +21,6 @@ pub enum Error {
     ClientCa { path: PathBuf, source: BoxError },
     #[error("cannot set up TLS")]
     Configure(#[from] rustls::Error),
-}
-
-/// The cryptography behind every key and handshake.
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but kube and rcgen are built on it too"
-)]
-pub fn crypto() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 pub fn acceptor(

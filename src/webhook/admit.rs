@@ -11,13 +11,15 @@ use tokio::{
 
 use super::review::Request;
 use crate::{
-    caches::{Borrower, Lender},
     cluster::runners::Runners,
+    controllers::caches::{Borrower, Lender},
     engine::{self, Admission, Loans, Need, Outcome},
-    facts::{Facts, Gap, Identity, Topic},
-    json::Json,
-    pod::Kind,
+    model::{
+        facts::{Facts, Gap, Identity, Topic},
+        pod::Kind,
+    },
     rules::RuleSet,
+    text::json::Json,
 };
 
 /// Half of the connections, so that admissions which wait can never crowd out the others.

@@ -18,11 +18,11 @@ use serde_json::{Value, json};
 
 use super::review::Request;
 use crate::{
-    diff,
     engine::{self, Admission, Loans, Verdict},
-    facts::{Fact, Facts, Job, Runner},
-    problem,
+    model::facts::{Fact, Facts, Job, Runner},
+    patch::diff,
     rules::{self, RuleSet},
+    text::diagnostic,
 };
 
 /// Thousands of times what an input takes.
@@ -181,7 +181,7 @@ fn fuzz_requests(cases: u32) {
     assert!(
         !loaded.is_broken(),
         "{}",
-        problem::reports(&loaded.problems)
+        diagnostic::reports(&loaded.problems)
     );
     let (rules, facts) = (RuleSet::new(&loaded.groups, &[]), facts());
     let seeds = vec![

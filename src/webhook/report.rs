@@ -15,9 +15,11 @@ use super::review::{Refusal, Request};
 use crate::{
     cluster::events::{self, Events},
     engine::{Outcome, Status, Verdict},
-    facts::{Facts, Identity},
-    pod,
-    sources::RuleMetrics,
+    model::{
+        facts::{Facts, Identity},
+        pod,
+    },
+    reload::RuleMetrics,
 };
 
 pub struct Reporter {

@@ -13,7 +13,7 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use crate::{diff::Operation, json::Json};
+use crate::{patch::diff::Operation, text::json::Json};
 
 /// The API server cuts a longer warning.
 const MAX_WARNING_CHARS: usize = 256;

@@ -7,9 +7,9 @@ use tracing::info;
 
 use super::review::{Answer, Request};
 use crate::{
-    problem,
     rules::{self, ConfigMap},
     server::Body,
+    text::diagnostic,
 };
 
 /// Loading a large ConfigMap takes a core and tens of megabytes, which admissions need more.
@@ -42,7 +42,7 @@ pub async fn handle(Body(body): Body) -> Response {
             problem = first.to_string(),
             "refused broken rules"
         );
-        let reports = problem::reports(loaded.errors().take(MAX_REPORTS));
+        let reports = diagnostic::reports(loaded.errors().take(MAX_REPORTS));
         return Answer::deny(&request.uid, format!("the rules do not load\n\n{reports}"))
             .into_response();
     }

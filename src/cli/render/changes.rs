@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::{BAD, GOOD};
 use crate::{
-    diff::{self, Pair},
-    json::Json,
+    patch::diff::{self, Pair},
+    text::json::Json,
 };
 
 /// The keys that say which entry this is come first.

@@ -8,9 +8,8 @@ use serde_json::Value;
 
 use crate::{
     engine::{defects::must_equal_limit, journal::Journal},
-    json::Json,
-    pod,
-    quantity::Quantity,
+    model::{pod, quantity::Quantity},
+    text::json::Json,
 };
 
 pub fn repair(pod: &mut Value, arrived: &Value, journal: &mut Journal<'_>) {

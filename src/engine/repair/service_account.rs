@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::{json::Json, pod};
+use crate::{model::pod, text::json::Json};
 
 const NAME: &str = "serviceAccountName";
 /// The old spelling, which the API server falls back on.

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     engine::{self, Admission, Need},
-    facts::{Facts, Topic},
+    model::facts::{Facts, Topic},
 };
 
 fn applies(keys: &str, pod: &str, given: Given) -> bool {

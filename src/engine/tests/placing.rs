@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::pod;
+use crate::model::pod;
 
 const ARRIVALS: [&str; 3] = ["workflow-0.7", "workflow-0.7-scheduler", "workflow-0.8"];
 

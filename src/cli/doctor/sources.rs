@@ -1,0 +1,97 @@
+//! Does podtailor see each ConfigMap that is meant for it, and do its rules load?
+
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::installation::Installation;
+use super::report::Finding;
+use super::settings::Settings;
+use super::{Error, references};
+use crate::{
+    rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
+    text::diagnostic::reports,
+};
+
+pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
+    let resource = ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
+    let config_maps = Api::<DynamicObject>::all_with(found.client.clone(), &resource);
+    let labelled = config_maps.list(&ListParams::default().labels(LABEL)).await;
+
+    let mut findings = Vec::new();
+    let mut groups = Vec::new();
+    for object in labelled.map_err(Error::during("list configmaps"))? {
+        let config_map = ConfigMap::of(&json!(object));
+        let label = object.labels().get(LABEL).map_or("", String::as_str);
+        if let Some(finding) = unseen(found, settings, &config_map, label) {
+            findings.push(finding);
+            continue;
+        }
+        let loaded = load_config_map(&config_map);
+        findings.push(verdict(&config_map.id(), &loaded));
+        if !loaded.is_broken() {
+            groups.extend(loaded.groups);
+        }
+    }
+
+    let rules = RuleSet::new(&groups, &settings.rules_namespaces);
+    if rules.members().is_empty() {
+        let namespace = &found.namespace;
+        findings.push(Finding::warning(
+            "there are no rules",
+            format!("Save some in a ConfigMap in {namespace}, with the label {LABEL}=true."),
+        ));
+    }
+    findings.extend(references::check(found, &rules).await?);
+    Ok(findings)
+}
+
+/// Why podtailor does not read a ConfigMap, if it does not.
+fn unseen(
+    found: &Installation,
+    settings: &Settings,
+    config_map: &ConfigMap,
+    label: &str,
+) -> Option<Finding> {
+    let (id, own) = (config_map.id(), &found.namespace);
+    let ConfigMap {
+        namespace, name, ..
+    } = config_map;
+    if label == "false" {
+        Some(Finding::pass(format!("{id} is turned off")))
+    } else if label != "true" {
+        Some(Finding::failure(
+            format!("{id} is not read, since its label {LABEL} is {label:?}"),
+            format!("kubectl label --overwrite -n {namespace} configmap {name} {LABEL}=true"),
+        ))
+    } else if namespace != own && !settings.rules_namespaces.contains(namespace) {
+        Some(Finding::failure(
+            format!("{id} is not read, since nothing watches {namespace}"),
+            format!("Move it to {own}, or add {namespace} to rulesNamespaces."),
+        ))
+    } else {
+        None
+    }
+}
+
+fn verdict(id: &str, loaded: &Loaded) -> Finding {
+    let problems = reports(&loaded.problems);
+    if loaded.is_broken() {
+        return Finding::failure(
+            format!(
+                "{id} is broken, so only its last good rules, if any, are in force\n{problems}"
+            ),
+            "Correct the ConfigMap. `podtailor check` tries a file before it is applied.",
+        );
+    }
+    let holds = match loaded.rules().count() {
+        1 => format!("{id} holds 1 rule"),
+        count => format!("{id} holds {count} rules"),
+    };
+    if loaded.problems.is_empty() {
+        Finding::pass(holds)
+    } else {
+        let fix = "Correct the ConfigMap, unless that is what you meant.";
+        Finding::warning(format!("{holds}\n{problems}"), fix)
+    }
+}

@@ -1,0 +1,169 @@
+//! Volumes and their classes: how a claim gets bound with no pod to consume it.
+//!
+//! For a `WaitForFirstConsumer` class, the volume controller never matches a static volume, and
+//! `selected-node` only starts a provisioner. So a static volume is asked for by its name.
+
+use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
+use kube::api::ApiResource;
+use serde_json::Value;
+
+use super::{
+    inventory::Inventory,
+    topology::{Node, Reach},
+};
+use crate::{
+    cluster::view::Trim,
+    model::{pod, quantity::Quantity},
+    rules::Pool,
+    text::json::Json,
+};
+
+#[derive(Debug)]
+pub struct Volume {
+    pub reach: Reach,
+    /// The namespace and name of the claim that it is bound to, or kept for.
+    claim: Option<(String, String)>,
+    class: String,
+    size: Quantity,
+    /// Unclaimed, and of the modes that our claims ask for.
+    is_available: bool,
+}
+
+impl Trim for Volume {
+    const WATCH: &'static str = "cache-volumes";
+    const SELECTOR: &'static str = "";
+
+    fn resource() -> ApiResource {
+        ApiResource::erase::<core::PersistentVolume>(&())
+    }
+
+    fn trim(volume: &Value) -> Option<Self> {
+        let spec = &volume["spec"];
+        let owner = |field: &str| spec["claimRef"][field].as_str().map(str::to_owned);
+        Some(Self {
+            reach: Reach::of(volume),
+            claim: owner("namespace").zip(owner("name")),
+            class: spec["storageClassName"].text().to_owned(),
+            size: Quantity::of(&spec["capacity"]["storage"])?,
+            is_available: volume["status"]["phase"] == "Available"
+                && volume["metadata"]["deletionTimestamp"].is_null()
+                && spec["claimRef"].is_null()
+                && spec["volumeMode"] != "Block"
+                && spec["volumeAttributesClassName"].is_null()
+                && spec["accessModes"]
+                    .items()
+                    .contains(&"ReadWriteOnce".into()),
+        })
+    }
+}
+
+impl Volume {
+    /// `None` while it is nobody's.
+    pub fn belongs_to(&self, namespace: &str, claim: &str) -> Option<bool> {
+        let (own_namespace, own_claim) = self.claim.as_ref()?;
+        Some(own_namespace == namespace && own_claim == claim)
+    }
+}
+
+#[derive(Debug)]
+pub struct Class {
+    name: String,
+    created: String,
+    is_default: bool,
+    provisions: bool,
+    waits_for_node: bool,
+}
+
+impl Trim for Class {
+    const WATCH: &'static str = "cache-classes";
+    const SELECTOR: &'static str = "";
+
+    fn resource() -> ApiResource {
+        ApiResource::erase::<storage::StorageClass>(&())
+    }
+
+    fn trim(class: &Value) -> Option<Self> {
+        let metadata = &class["metadata"];
+        let says = |key: &str| metadata["annotations"][key] == "true";
+        Some(Self {
+            name: pod::name(class).to_owned(),
+            created: metadata["creationTimestamp"].text().to_owned(),
+            is_default: says("storageclass.kubernetes.io/is-default-class")
+                || says("storageclass.beta.kubernetes.io/is-default-class"),
+            provisions: class["provisioner"] != "kubernetes.io/no-provisioner",
+            waits_for_node: class["volumeBindingMode"] == "WaitForFirstConsumer",
+        })
+    }
+}
+
+/// Where a new claim's volume is to come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub class: String,
+    /// A static volume.
+    pub volume: Option<String>,
+    pub node: Option<String>,
+    /// The provisioner waits to be told the node.
+    pub selects_node: bool,
+}
+
+/// What is lacking for a new claim.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Shortage {
+    #[error("the rule names no storageClassName, and the cluster has no default")]
+    DefaultClass,
+    #[error("there is no StorageClass `{0}`")]
+    Class(String),
+    #[error("the StorageClass `{0}` has no Available volume of this size within reach")]
+    Volume(String),
+    #[error("its class needs a node, and no runner has one yet")]
+    Node,
+}
+
+/// A static volume if there is one, as the scheduler would have it, and else a provisioned one.
+/// The volumes in `spoken_for` are asked for by claims that the inventory lacks.
+pub fn origin(
+    pool: &Pool,
+    node: Option<&Node>,
+    inventory: &Inventory,
+    spoken_for: &[String],
+) -> Result<Origin, Shortage> {
+    // Of several defaults, Kubernetes takes the newest, and of those the first by name.
+    let defaults = inventory.classes.values().filter(|class| class.is_default);
+    let default = defaults.rev().max_by_key(|class| &class.created);
+    let class_name = (pool.storage_class_name.as_deref())
+        .or(default.map(|class| class.name.as_str()))
+        .unwrap_or_default();
+    let is_asked_for = |name: &String| {
+        let mut claims = inventory.claims.values();
+        spoken_for.contains(name) || claims.any(|claim| claim.volume.as_ref() == Some(name))
+    };
+    let is_in_reach = |volume: &Volume| match node {
+        Some(node) => volume.reach.includes(node),
+        None => volume.reach.is_everywhere() || inventory.has_node_in(&volume.reach),
+    };
+    let volume = (inventory.volumes.iter())
+        .filter(|(_, volume)| volume.is_available && volume.class == class_name)
+        .filter(|(name, volume)| {
+            volume.size >= pool.size && is_in_reach(volume) && !is_asked_for(name)
+        })
+        .min_by_key(|(_, volume)| volume.size);
+    let mut origin = Origin {
+        class: class_name.to_owned(),
+        volume: volume.map(|(name, _)| name.clone()),
+        node: node.map(|node| node.name.clone()),
+        selects_node: false,
+    };
+    match inventory.classes.get(class_name) {
+        _ if volume.is_some() => {}
+        None if pool.storage_class_name.is_none() => return Err(Shortage::DefaultClass),
+        None if !class_name.is_empty() => return Err(Shortage::Class(origin.class)),
+        Some(class) if class.provisions && class.waits_for_node => {
+            node.ok_or(Shortage::Node)?;
+            origin.selects_node = true;
+        }
+        Some(class) if class.provisions => {}
+        _ => return Err(Shortage::Volume(origin.class)),
+    }
+    Ok(origin)
+}

@@ -1,0 +1,137 @@
+//! The requests that the pools make. Its reads are current, unlike the inventory.
+
+use kube::{
+    Api, Client,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::Request,
+};
+use serde_json::{Value, json};
+
+use super::{
+    Claim,
+    claim::Holder,
+    inventory::{ByName, by_name},
+    pods::{JobPod, Runner},
+    topology::Node,
+};
+use crate::{
+    cluster::view::{Trim, Trimmed},
+    model::pod::RUNNER_LABEL,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}")]
+pub struct Error {
+    action: String,
+    source: Box<kube::Error>,
+}
+
+impl Error {
+    /// Otherwise the request may have been carried out all the same.
+    pub fn is_refusal(&self) -> bool {
+        matches!(&*self.source, kube::Error::Api(status) if (400..500).contains(&status.code))
+    }
+}
+
+fn failed_to(action: &str, object: &str) -> impl FnOnce(kube::Error) -> Error {
+    move |source| Error {
+        action: format!("{action} {object}"),
+        source: source.into(),
+    }
+}
+
+pub struct Store {
+    client: Client,
+    namespace: String,
+}
+
+impl Store {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    fn api<T: Trim>(&self) -> Api<Trimmed<T>> {
+        Api::namespaced_with(self.client.clone(), &self.namespace, &T::resource())
+    }
+
+    pub async fn claims(&self) -> Result<ByName<Claim>, Error> {
+        list(self.api(), ListParams::default().labels(Claim::SELECTOR)).await
+    }
+
+    pub async fn nodes(&self) -> Result<ByName<Node>, Error> {
+        let api = Api::all_with(self.client.clone(), &Node::resource());
+        list(api, ListParams::default()).await
+    }
+
+    pub async fn claim(&self, name: &str) -> Result<Option<Claim>, Error> {
+        let found = self.api::<Claim>().get_opt(name).await;
+        let found = found.map_err(failed_to("read the claim", name))?;
+        Ok(found.and_then(|claim| claim.value.as_deref().cloned()))
+    }
+
+    /// Whether the runner exists, or a pod of its job that mounts the claim.
+    pub async fn is_in_use(&self, claim: &Claim, holder: &Holder) -> Result<bool, Error> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", holder.name));
+        let runners = list::<Runner>(self.api(), named).await?;
+        if runners.values().any(|runner| runner.uid == holder.uid) {
+            return Ok(true);
+        }
+        let labelled = ListParams::default().labels(&format!("{RUNNER_LABEL}={}", holder.name));
+        let pods = list::<JobPod>(self.api(), labelled).await?;
+        Ok(pods.values().any(|pod| pod.claims.contains(&claim.name)))
+    }
+
+    /// Returns false where the claim has changed since it was read.
+    pub async fn annotate(&self, claim: &Claim, annotations: &Value) -> Result<bool, Error> {
+        let metadata = json!({"resourceVersion": claim.version, "annotations": annotations});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let (api, params) = (self.api::<Claim>(), PatchParams::default());
+        let result = api.patch(&claim.name, &params, &patch).await;
+        unless_changed(result).map_err(failed_to("update the claim", &claim.name))
+    }
+
+    /// Returns false where the claim has changed since it was read.
+    pub async fn delete(&self, claim: &Claim) -> Result<bool, Error> {
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(claim.uid.clone()),
+            resource_version: Some(claim.version.clone()),
+        });
+        let result = self.api::<Claim>().delete(&claim.name, &params).await;
+        unless_changed(result).map_err(failed_to("delete the claim", &claim.name))
+    }
+
+    /// Can be repeated.
+    pub async fn create(&self, manifest: &Value) -> Result<(), Error> {
+        let send = async {
+            let request = Request::new(self.api::<Claim>().resource_url())
+                .create(&PostParams::default(), manifest.to_string().into_bytes())
+                .map_err(kube::Error::BuildRequest)?;
+            self.client.request::<DynamicObject>(request).await
+        };
+        match send.await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            result => result.map(drop).map_err(failed_to("create", "a claim")),
+        }
+    }
+}
+
+/// With no `resourceVersion` and no limit, a list is consistent and whole.
+async fn list<T: Trim>(api: Api<Trimmed<T>>, params: ListParams) -> Result<ByName<T>, Error> {
+    let listed = api.list(&params).await;
+    let listed = listed.map_err(failed_to("list", &T::resource().plural))?;
+    Ok(by_name(listed.items))
+}
+
+fn unless_changed<T>(result: kube::Result<T>) -> kube::Result<bool> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(false),
+        result => result.map(|_| true),
+    }
+}

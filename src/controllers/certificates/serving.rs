@@ -1,0 +1,100 @@
+//! The certificate that handshakes get now.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tracing::info;
+
+use super::x509::Certificate;
+use crate::runtime::crypto;
+
+/// A certificate chain, and the key that is known to belong to it.
+#[derive(Clone)]
+pub struct Pair {
+    pub certificate: Certificate,
+    key: Arc<CertifiedKey>,
+}
+
+/// These name no cause from the PEM parser, whose messages can quote a line of the key.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the certificate is not a complete X.509 chain in PEM")]
+    Chain,
+    #[error("the key is not a complete, unencrypted private key in PEM")]
+    Key,
+    #[error("the key does not belong to the certificate")]
+    Mismatch,
+    #[error("the key must be RSA of 2,048 bits or more, ECDSA P-256 or P-384, or Ed25519: {0}")]
+    Unsupported(rustls::Error),
+}
+
+impl Pair {
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(chain).collect();
+        let chain = chain.map_err(|_| Error::Chain)?;
+        let leaf = chain.first().cloned().and_then(Certificate::from_der);
+        let certificate = leaf.ok_or(Error::Chain)?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| Error::Key)?;
+        match CertifiedKey::from_der(chain, key, &crypto()) {
+            Ok(key) => Ok(Self {
+                certificate,
+                key: key.into(),
+            }),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(Error::Mismatch),
+            Err(rustls::Error::InvalidCertificate(_)) => Err(Error::Chain),
+            Err(error) => Err(Error::Unsupported(error)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Serving {
+    key: ArcSwapOption<CertifiedKey>,
+    expiry: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+impl Serving {
+    pub fn new(registry: &mut Registry) -> Self {
+        let expiry = Family::default();
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "When the certificate being served expires, and the CA that podtailor made to sign it",
+            expiry.clone(),
+        );
+        Self {
+            key: ArcSwapOption::empty(),
+            expiry,
+        }
+    }
+
+    /// Open connections keep the certificate that they began with.
+    pub fn serve(&self, pair: &Pair) {
+        self.key.store(Some(pair.key.clone()));
+        let Certificate { names, expires, .. } = &pair.certificate;
+        self.report_expiry("serving", &pair.certificate);
+        info!(?names, %expires, "serving a certificate");
+    }
+
+    pub fn report_ca(&self, ca: &Certificate) {
+        self.report_expiry("ca", ca);
+    }
+
+    fn report_expiry(&self, label: &'static str, certificate: &Certificate) {
+        self.expiry
+            .get_or_create(&[("certificate", label)])
+            .set(certificate.expires.unix_timestamp());
+    }
+}
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.key.load_full()
+    }
+}

@@ -1,0 +1,8 @@
+//! What Kubernetes and ARC mean: pods, quantities, sizes, facts about a job, and podtailor's own labels.
+
+pub mod facts;
+pub mod names;
+pub mod pod;
+pub mod quantity;
+pub mod reservation;
+pub mod size;

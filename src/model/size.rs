@@ -1,0 +1,135 @@
+//! An amount of each resource: what a rule reserves, or what a pod asks of its node.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde_json::Value;
+
+use crate::{model::quantity::Quantity, text::json::Json};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Size(pub BTreeMap<String, Quantity>);
+
+impl Size {
+    /// From a map such as a container's `requests`.
+    pub fn of(amounts: &Value) -> Self {
+        Self(
+            amounts
+                .entries()
+                .filter_map(|(resource, amount)| Some((resource.clone(), Quantity::of(amount)?)))
+                .collect(),
+        )
+    }
+
+    /// From `cpu=8,memory=32Gi`, as it is displayed.
+    pub fn parse(text: &str) -> Option<Self> {
+        let entry = |entry: &str| {
+            let (resource, amount) = entry.split_once('=')?;
+            Some((resource.to_owned(), amount.parse().ok()?))
+        };
+        text.split(',').map(entry).collect::<Option<_>>().map(Self)
+    }
+
+    /// What the scheduler will count for `pod`.
+    pub fn of_pod(pod: &Value) -> Self {
+        let spec = &pod["spec"];
+        let (mut running, mut peak) = (Self::default(), Self::default());
+        for container in spec["initContainers"].items() {
+            let with_it = running.clone().plus(&Self::requested_by(container));
+            peak = peak.at_least(&with_it);
+            if container["restartPolicy"] == "Always" {
+                running = with_it;
+            }
+        }
+        let containers = spec["containers"].items().iter().map(Self::requested_by);
+        let mut size = containers
+            .fold(running, |sum, size| sum.plus(&size))
+            .at_least(&peak);
+        size.0.extend(Self::of(&spec["resources"]["requests"]).0);
+        for (resource, limit) in Self::of(&spec["resources"]["limits"]).0 {
+            size.0.entry(resource).or_insert(limit);
+        }
+        size.plus(&Self::of(&spec["overhead"]))
+    }
+
+    /// A limit stands in for an absent request.
+    fn requested_by(container: &Value) -> Self {
+        let mut size = Self::of(&container["resources"]["limits"]);
+        size.0
+            .extend(Self::of(&container["resources"]["requests"]).0);
+        size
+    }
+
+    pub fn get(&self, resource: &str) -> Quantity {
+        self.0.get(resource).copied().unwrap_or_default()
+    }
+
+    pub fn plus(self, other: &Self) -> Self {
+        self.combine(other, |own, other| own + other)
+    }
+
+    pub fn at_least(self, other: &Self) -> Self {
+        self.combine(other, Ord::max)
+    }
+
+    fn combine(mut self, other: &Self, both: impl Fn(Quantity, Quantity) -> Quantity) -> Self {
+        for (resource, amount) in &other.0 {
+            self.0
+                .insert(resource.clone(), both(self.get(resource), *amount));
+        }
+        self
+    }
+
+    /// The resources of which this has more than `other`.
+    pub fn beyond<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        self.0
+            .iter()
+            .filter(|(resource, amount)| **amount > other.get(resource))
+            .map(|(resource, _)| resource.as_str())
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries: Vec<_> = self
+            .0
+            .iter()
+            .map(|(resource, amount)| format!("{resource}={amount}"))
+            .collect();
+        f.write_str(&entries.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_is_counted_as_the_scheduler_counts_it() {
+        let asks = |cpu: &str| json!({"requests": {"cpu": cpu}});
+        let mut pod = json!({"spec": {
+            "initContainers": [
+                {"restartPolicy": "Always", "resources": asks("100m")},
+                {"resources": {"requests": {"cpu": "200m", "memory": "4Gi"}}},
+            ],
+            "containers": [
+                {"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "9", "memory": "1Gi"}}},
+                {"resources": asks("250m")},
+            ],
+            "overhead": {"cpu": "10m"},
+        }});
+        assert_eq!(Size::of_pod(&pod).to_string(), "cpu=1360m,memory=4Gi");
+        pod["spec"]["initContainers"][1]["resources"] = asks("3");
+        assert_eq!(Size::of_pod(&pod).to_string(), "cpu=3110m,memory=1Gi");
+        pod["spec"]["resources"] = asks("4");
+        assert_eq!(Size::of_pod(&pod).to_string(), "cpu=4010m,memory=1Gi");
+    }
+
+    #[test]
+    fn a_size_reads_back_from_its_text() {
+        let size = Size::of(&json!({"cpu": 0.5, "memory": "1G", "nvidia.com/gpu": "1"}));
+        assert_eq!(Size::parse(&size.to_string()), Some(size));
+        assert_eq!(Size::parse("cpu=lots"), None);
+    }
+}

@@ -1,0 +1,6 @@
+//! Changing a pod: its schema, strategic merge, JSON Patch and the diff.
+
+pub mod diff;
+pub mod json_patch;
+pub mod merge;
+pub mod schema;

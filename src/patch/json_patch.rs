@@ -1,0 +1,334 @@
+//! `patchesJson6902`: RFC 6902 operations, whose paths and values are checked against the Pod's shape.
+
+use std::{mem::discriminant, sync::LazyLock};
+
+use json_patch::{
+    AddOperation, CopyOperation, MoveOperation, PatchOperation, RemoveOperation, ReplaceOperation,
+    TestOperation,
+    jsonptr::{PointerBuf, Token},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::merge::{Compiler, Context, Error, Patch};
+use crate::{
+    expression::Template,
+    patch::schema::{Dialect, POD, Reader, Shape},
+    text::{
+        diagnostic::Fault,
+        json::Json,
+        yaml::{self, Content, Node, Trail},
+    },
+};
+
+/// Deeper than any field of a Pod.
+const MAX_TOKENS: usize = 32;
+/// `copy` can double a pod, and `move` deepen it, with each operation. etcd stores nothing larger.
+const MAX_POD_BYTES: usize = 3 << 20;
+const MAX_POD_DEPTH: usize = 64;
+
+/// One RFC 6902 operation.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Operation")]
+pub struct Spec {
+    op: Op,
+    /// A JSON Pointer, such as `/spec/containers/0/args/-`.
+    path: String,
+    /// For `move` and `copy`.
+    from: Option<String>,
+    /// For `add`, `replace` and `test`.
+    #[expect(dead_code, reason = "read from the text, which knows how it was spelt")]
+    value: Option<Value>,
+}
+
+static SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<Spec>);
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Op {
+    Add,
+    Remove,
+    Replace,
+    Move,
+    Copy,
+    Test,
+}
+
+#[derive(Debug, Default)]
+pub struct JsonPatch(Vec<Operation>);
+
+#[derive(Debug)]
+struct Operation {
+    op: Op,
+    /// As written, for messages: once filled in it may hold a pod's variables.
+    written: String,
+    path: Vec<Segment>,
+    from: Vec<Segment>,
+    value: Patch,
+}
+
+#[derive(Debug)]
+enum Segment {
+    Literal(String),
+    Computed(Template),
+}
+
+impl JsonPatch {
+    pub fn compile(node: &Node, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Self {
+        let parsed;
+        let list = match &node.content {
+            Content::Text(text) => {
+                parsed = yaml::documents(text);
+                match parsed.as_deref() {
+                    Ok([list]) => list,
+                    Ok([]) => return Self::default(),
+                    Ok(_) => node,
+                    Err(error) => {
+                        let line = error
+                            .position
+                            .map(|at| format!(", at its line {}", at.line))
+                            .unwrap_or_default();
+                        compiler.faults.push(Fault::error(
+                            at,
+                            format!("this string is not YAML{line}: {error}"),
+                        ));
+                        return Self::default();
+                    }
+                }
+            }
+            _ => node,
+        };
+        if !matches!(list.content, Content::List(_) | Content::Null) {
+            let fault = Fault::error(
+                at,
+                format!("expected a list of operations, found {}", list.kind()),
+            );
+            compiler
+                .faults
+                .push(fault.advise("start each operation with `- op:`"));
+        }
+        let operations = list.items().iter().enumerate();
+        Self(
+            operations
+                .filter_map(|(index, node)| Operation::compile(node, compiler, &at.index(index)))
+                .collect(),
+        )
+    }
+
+    pub fn apply(&self, pod: &mut Value, context: Context<'_>) -> Result<(), Error> {
+        for (index, operation) in self.0.iter().enumerate() {
+            let failed = |cause| Error::Operation {
+                index,
+                op: operation.op.name(),
+                path: operation.written.clone(),
+                cause,
+            };
+            json_patch::patch_unsafe(pod, &[operation.resolve(context)?])
+                .map_err(|error| failed(error.kind.to_string()))?;
+            if matches!(operation.op, Op::Copy | Op::Move)
+                && size(pod, MAX_POD_DEPTH).is_none_or(|bytes| bytes > MAX_POD_BYTES)
+            {
+                return Err(failed(format!(
+                    "the pod would pass {} MiB or {MAX_POD_DEPTH} levels",
+                    MAX_POD_BYTES >> 20
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operation {
+    fn compile(node: &Node, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Option<Self> {
+        let spec: Spec = Reader::read(node, &SHAPE, at, compiler.faults)?;
+        let (path, shape) = pointer(&spec.path, compiler, &at.key("path"))?;
+        let mut operation = Self {
+            op: spec.op,
+            written: spec.path,
+            path,
+            from: Vec::new(),
+            value: Patch::Delete,
+        };
+        let missing = |field| {
+            Fault::error(at, format!("missing field `{field}`"))
+                .help(format!("`{}` needs it", spec.op.name()))
+        };
+        match (spec.op, node.get("value"), spec.from) {
+            (Op::Remove, ..) => {}
+            (Op::Move | Op::Copy, _, None) => compiler.faults.push(missing("from")),
+            (Op::Move | Op::Copy, _, Some(from)) => {
+                let at = at.key("from");
+                let (from, source) = pointer(&from, compiler, &at)?;
+                if !fits(source, shape) {
+                    compiler.faults.push(Fault::error(
+                        &at,
+                        "this holds another type than `path` takes",
+                    ));
+                }
+                operation.from = from;
+            }
+            (_, None, _) => compiler.faults.push(missing("value")),
+            (_, Some(value), _) => {
+                let at = at.key("value");
+                let dialect = Dialect {
+                    directives: false,
+                    ..compiler.dialect
+                };
+                let value = Reader::pod(dialect, compiler.faults).conform(value, shape, &at)?;
+                operation.value = compiler.verbatim(value, shape, &operation.written, &at);
+            }
+        }
+        Some(operation)
+    }
+
+    fn resolve(&self, context: Context<'_>) -> Result<PatchOperation, Error> {
+        let (path, from) = (resolve(&self.path, context)?, resolve(&self.from, context)?);
+        let value = self.value.build(context)?;
+        Ok(match self.op {
+            Op::Add => PatchOperation::Add(AddOperation { path, value }),
+            Op::Remove => PatchOperation::Remove(RemoveOperation { path }),
+            Op::Replace => PatchOperation::Replace(ReplaceOperation { path, value }),
+            Op::Move => PatchOperation::Move(MoveOperation { from, path }),
+            Op::Copy => PatchOperation::Copy(CopyOperation { from, path }),
+            Op::Test => PatchOperation::Test(TestOperation { path, value }),
+        })
+    }
+}
+
+impl Op {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Remove => "remove",
+            Self::Replace => "replace",
+            Self::Move => "move",
+            Self::Copy => "copy",
+            Self::Test => "test",
+        }
+    }
+}
+
+/// The segments of a pointer, and the shape that it leads to.
+fn pointer(
+    text: &str,
+    compiler: &mut Compiler<'_>,
+    at: &Trail<'_>,
+) -> Option<(Vec<Segment>, &'static Shape)> {
+    let mut pieces = text.split('/');
+    if !text.starts_with('/') || pieces.clone().count() > MAX_TOKENS {
+        let fault = Fault::error(
+            at,
+            format!("a path starts with `/` and has fewer than {MAX_TOKENS} parts"),
+        );
+        compiler
+            .faults
+            .push(fault.advise("write it like /spec/containers/0/image"));
+        return None;
+    }
+    pieces.next();
+    let (mut segments, mut shape) = (Vec::new(), &*POD);
+    while let Some(piece) = pieces.next() {
+        let mut piece = piece.to_owned();
+        // A slash inside an expression does not end the segment.
+        while Template::is_in(&piece)
+            && Template::compile(&piece).is_err()
+            && let Some(next) = pieces.next()
+        {
+            piece = format!("{piece}/{next}");
+        }
+        let segment = if Template::is_in(&piece) {
+            Segment::Computed(compiler.template(&piece, at)?)
+        } else {
+            let invalid = || {
+                Fault::error(at, "`~` is not followed by 0 or 1")
+                    .advise("write `~1` for `/` and `~0` for `~`")
+            };
+            Segment::Literal(
+                Token::from_encoded(&piece)
+                    .map_err(|_| compiler.faults.push(invalid()))
+                    .ok()?
+                    .decoded()
+                    .into_owned(),
+            )
+        };
+        shape = step(shape, &segment, compiler, at)?;
+        segments.push(segment);
+    }
+    Some((segments, shape))
+}
+
+fn step(
+    shape: &'static Shape,
+    segment: &Segment,
+    compiler: &mut Compiler<'_>,
+    at: &Trail<'_>,
+) -> Option<&'static Shape> {
+    let fault = match (shape, segment) {
+        (Shape::Any, _) => return Some(shape),
+        (Shape::List(inner) | Shape::Map(inner), Segment::Computed(_)) => return Some(inner),
+        (Shape::List(item), Segment::Literal(index)) if Token::new(index).to_index().is_ok() => {
+            return Some(item);
+        }
+        (Shape::List(_), _) => {
+            Fault::error(at, "a list is entered by an index, or by `-` for its end")
+        }
+        (Shape::Map(_) | Shape::Struct(_), Segment::Literal(name)) => {
+            return Reader::pod(
+                Dialect {
+                    directives: false,
+                    ..compiler.dialect
+                },
+                compiler.faults,
+            )
+            .field(name, shape, at);
+        }
+        (Shape::Struct(_), Segment::Computed(_)) => Fault::error(
+            at,
+            "an expression can give an index or a map's key, not a field's name",
+        ),
+        _ => Fault::error(at, format!("the path goes on past {}", shape.expected()))
+            .advise("write `~1` for a `/` inside a key"),
+    };
+    compiler.faults.push(fault);
+    None
+}
+
+fn fits(source: &Shape, target: &Shape) -> bool {
+    match (source, target) {
+        (Shape::Any, _) | (_, Shape::Any) | (Shape::Quantity, Shape::Text | Shape::LabelValue) => {
+            true
+        }
+        (Shape::List(source), Shape::List(target)) | (Shape::Map(source), Shape::Map(target)) => {
+            fits(source, target)
+        }
+        (Shape::Struct(_), _) => source.name() == target.name(),
+        _ => discriminant(source) == discriminant(target) || source.expected() == target.expected(),
+    }
+}
+
+/// A result is one segment, whatever it holds.
+fn resolve(segments: &[Segment], context: Context<'_>) -> Result<PointerBuf, Error> {
+    let mut pointer = PointerBuf::new();
+    for segment in segments {
+        match segment {
+            Segment::Literal(text) => pointer.push_back(text.as_str()),
+            Segment::Computed(template) => match template.evaluate(context.scope)? {
+                Value::String(text) => pointer.push_back(text),
+                other => pointer.push_back(other.to_string()),
+            },
+        }
+    }
+    Ok(pointer)
+}
+
+/// Roughly the length of `value` as JSON, or `None` if it is deeper than `levels`.
+fn size(value: &Value, levels: usize) -> Option<usize> {
+    let levels = levels.checked_sub(1)?;
+    let items = value.items().iter().map(|item| size(item, levels));
+    let entries = value
+        .entries()
+        .map(|(key, value)| Some(key.len() + size(value, levels)?));
+    Some(items.chain(entries).sum::<Option<usize>>()? + value.text().len() + 4)
+}

@@ -1,0 +1,3 @@
+//! Other projects' policy languages, each with its own semantics.
+
+pub mod kyverno;

@@ -1,0 +1,203 @@
+//! Rules kept in a ConfigMap, whether it came from the API server or stands in a file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    rules::{Group, Loaded, load::Gatherer},
+    text::{
+        diagnostic::{Fault, Problem, Text, did_you_mean},
+        json::Json,
+        yaml::{Content, Node, Trail},
+    },
+};
+
+/// ConfigMaps with this label set to `true` hold rules.
+pub const LABEL: &str = "podtailor.dev/rules";
+/// The scale sets that a ConfigMap's hook templates are for.
+pub const SCALE_SETS: &str = "podtailor.dev/scale-sets";
+
+const FIELDS: [&str; 6] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "data",
+    "binaryData",
+    "immutable",
+];
+
+/// The parts of a ConfigMap that decide its rules.
+///
+/// This is also how last good rules are stored, so later releases must go on reading it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConfigMap {
+    pub namespace: String,
+    pub name: String,
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale_sets: Option<String>,
+    pub data: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub binary_keys: Vec<String>,
+}
+
+impl ConfigMap {
+    pub fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        Self {
+            namespace: metadata["namespace"].text().to_owned(),
+            name: metadata["name"].text().to_owned(),
+            resource_version: metadata["resourceVersion"].text().to_owned(),
+            scale_sets: metadata["annotations"][SCALE_SETS]
+                .as_str()
+                .map(str::to_owned),
+            data: object["data"]
+                .entries()
+                .map(|(key, text)| (key.clone(), text.text().to_owned()))
+                .collect(),
+            binary_keys: object["binaryData"]
+                .entries()
+                .map(|(key, _)| key.clone())
+                .collect(),
+        }
+    }
+
+    /// `namespace/name`
+    pub fn id(&self) -> String {
+        if self.namespace.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}/{}", self.namespace, self.name)
+        }
+    }
+
+    /// The resource version, which for one object only ever grows.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or_default()
+    }
+
+    pub fn has_same_text(&self, other: &Self) -> bool {
+        (&self.data, &self.scale_sets, &self.binary_keys)
+            == (&other.data, &other.scale_sets, &other.binary_keys)
+    }
+
+    fn load<'a>(&self, texts: impl Iterator<Item = (&'a str, Text<'a>)>, loaded: &mut Loaded) {
+        let id = self.id();
+        let mut gatherer = Gatherer::new(&id);
+        let scale_sets: Vec<_> = self
+            .scale_sets
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+            .filter(|glob| !glob.is_empty())
+            .collect();
+        for (key, text) in texts {
+            let documents = text
+                .documents()
+                .map_err(|problem| gatherer.problems.push(*problem))
+                .unwrap_or_default();
+            for document in &documents {
+                gatherer.document(
+                    &text,
+                    document,
+                    &format!("{}/{key}", self.name),
+                    (!scale_sets.is_empty()).then_some(&scale_sets),
+                );
+            }
+        }
+        for key in &self.binary_keys {
+            let fault = Fault::error(
+                &Trail::Root,
+                "this key is in `binaryData`, as kubectl stores a file that is not UTF-8",
+            );
+            gatherer.problems.push(Problem::of(
+                format!("ConfigMap {id}, key {key}"),
+                fault.advise("save the file as UTF-8"),
+            ));
+        }
+        gatherer.finish(
+            Group {
+                name: Some(self.name.clone()),
+                namespace: Some(self.namespace.clone()),
+                rules: Vec::new(),
+            },
+            loaded,
+        );
+    }
+}
+
+pub fn load_config_map(config_map: &ConfigMap) -> Loaded {
+    let mut loaded = Loaded::default();
+    let id = config_map.id();
+    let texts = config_map.data.iter().map(|(key, content)| {
+        (
+            key.as_str(),
+            Text::new(format!("ConfigMap {id}, key {key}"), content),
+        )
+    });
+    config_map.load(texts, &mut loaded);
+    loaded
+}
+
+/// A ConfigMap that stands in a file, whose problems are reported at the file's lines.
+pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
+    let object = document.to_json();
+    let root = Trail::Root;
+    let mut report = |fault| loaded.problems.push(file.problem(document, fault));
+    for (key, _) in document
+        .entries()
+        .iter()
+        .filter(|(key, _)| !FIELDS.contains(&key.name.as_str()))
+    {
+        let help = did_you_mean(&key.name, FIELDS)
+            .unwrap_or_else(|| "rules go in a string under `data`".to_owned());
+        report(
+            Fault::error(
+                &root.key(&key.name),
+                format!("unknown field `{}`", key.name.escape_debug()),
+            )
+            .at_key()
+            .help(help),
+        );
+    }
+    if object["metadata"]["labels"][LABEL] != "true" {
+        let fault = Fault::warning(
+            &root.key("metadata"),
+            "in a cluster, podtailor would not see this ConfigMap",
+        );
+        report(fault.help(format!("give it the label {LABEL}: \"true\"")));
+    }
+    let data = document.get("data").filter(|data| !data.is_null());
+    if data.is_some_and(|data| !matches!(data.content, Content::Map(_))) {
+        report(
+            Fault::error(&root.key("data"), "expected a map")
+                .advise("put the rules under a key: `rules.yaml: |`"),
+        );
+    }
+    let (mut strings, others): (Vec<_>, Vec<_>) = data
+        .iter()
+        .flat_map(|data| data.entries())
+        .partition(|(_, value)| value.text().is_some() || value.is_null());
+    for (key, value) in others {
+        let fault = Fault::error(
+            &root.key("data").key(&key.name),
+            format!("expected a string, found {}", value.kind()),
+        );
+        report(fault.advise("put `|` after the key"));
+    }
+    strings.sort_by_key(|(key, _)| &key.name);
+    let config_map = ConfigMap::of(&object);
+    let texts = strings.iter().map(|(key, value)| {
+        (
+            key.name.as_str(),
+            file.embedded(
+                value,
+                &format!("ConfigMap {}, key {}", config_map.name, key.name),
+            ),
+        )
+    });
+    config_map.load(texts, loaded);
+}

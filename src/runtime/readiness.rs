@@ -1,0 +1,96 @@
+//! What must happen before the first pod is admitted.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+
+/// Ready once every gate is open, and from then on: a replica that loses the API server is still
+/// of use, and all replicas would lose it together. Make the gates before the server starts.
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    gates: Mutex<Vec<Gate>>,
+    ready: AtomicBool,
+}
+
+/// One thing that readiness waits for. Dropping it does not open it.
+#[derive(Clone)]
+pub struct Gate {
+    waiting_for: Arc<str>,
+    open: Arc<AtomicBool>,
+}
+
+/// What the gates that are still shut wait for.
+#[derive(Debug, PartialEq)]
+pub struct NotReady(String);
+
+impl Readiness {
+    /// Adds a shut gate. `waiting_for` completes the sentence "waiting for ...".
+    pub fn gate(&self, waiting_for: &str) -> Gate {
+        let gate = Gate {
+            waiting_for: waiting_for.into(),
+            open: Arc::default(),
+        };
+        let mut gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
+        gates.push(gate.clone());
+        gate
+    }
+
+    pub fn check(&self) -> Result<(), NotReady> {
+        if self.0.ready.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
+        let shut: Vec<&str> = gates
+            .iter()
+            .filter(|gate| !gate.open.load(Ordering::Acquire))
+            .map(|gate| &*gate.waiting_for)
+            .collect();
+        if !shut.is_empty() {
+            return Err(NotReady(shut.join(", ")));
+        }
+        self.0.ready.store(true, Ordering::Release);
+        Ok(())
+    }
+}
+
+impl Gate {
+    pub fn open(&self) {
+        self.open.store(true, Ordering::Release);
+    }
+}
+
+impl IntoResponse for NotReady {
+    fn into_response(self) -> Response {
+        let reason = format!("podtailor is not ready: waiting for {}\n", self.0);
+        (StatusCode::SERVICE_UNAVAILABLE, reason).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_names_the_gates_that_are_still_shut() {
+        let readiness = Readiness::default();
+        let [rules, runners] = ["rules", "runners"].map(|name| readiness.gate(name));
+        assert_eq!(readiness.check(), Err(NotReady("rules, runners".into())));
+        rules.open();
+        rules.open();
+        assert_eq!(readiness.check(), Err(NotReady("runners".into())));
+        runners.open();
+        assert_eq!(readiness.check(), Ok(()));
+    }
+
+    #[test]
+    fn a_dropped_gate_stays_shut() {
+        let readiness = Readiness::default();
+        drop(readiness.gate("rules"));
+        assert!(readiness.check().is_err());
+    }
+}

@@ -1,0 +1,323 @@
+//! What is wrong with a user's text, and where.
+//!
+//! Checks report a [`Fault`] at a path; a [`Text`] turns it into a [`Problem`] with a line and a snippet.
+
+use std::fmt;
+
+use crate::text::yaml::{self, Node, Path, Position, Trail};
+
+/// Past this many, more faults help nobody, and finding their lines would take quadratic time.
+const MAX_FAULTS: usize = 200;
+/// How much of a line to show on either side of the fault: JSON may be one long line.
+const SNIPPET_RADIUS: usize = 70;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub severity: Severity,
+    pub path: Path,
+    pub at_key: bool,
+    pub rule: Option<String>,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl Fault {
+    pub fn error(at: &Trail<'_>, message: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Error,
+            path: at.to_path(),
+            at_key: false,
+            rule: None,
+            message: message.into(),
+            help: None,
+        }
+    }
+
+    pub fn warning(at: &Trail<'_>, message: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(at, message)
+        }
+    }
+
+    pub fn help(self, help: impl Into<Option<String>>) -> Self {
+        Self {
+            help: help.into(),
+            ..self
+        }
+    }
+
+    pub fn advise(self, help: &str) -> Self {
+        self.help(help.to_owned())
+    }
+
+    /// Points at the key rather than at its value.
+    pub fn at_key(self) -> Self {
+        Self {
+            at_key: true,
+            ..self
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Faults {
+    list: Vec<Fault>,
+    errors: usize,
+    /// The rule that new faults belong to.
+    pub rule: Option<String>,
+}
+
+impl Faults {
+    pub fn push(&mut self, fault: Fault) {
+        let is_error = fault.severity == Severity::Error;
+        self.errors += usize::from(is_error);
+        // Warnings must not crowd out the errors that decide whether the text loads.
+        if self.list.len() < MAX_FAULTS || (is_error && self.errors <= MAX_FAULTS) {
+            self.list.push(Fault {
+                rule: self.rule.clone(),
+                ..fault
+            });
+        }
+    }
+
+    pub fn errors(&self) -> usize {
+        self.errors
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.errors >= MAX_FAULTS
+    }
+
+    pub fn into_vec(self) -> Vec<Fault> {
+        self.list
+    }
+}
+
+/// "did you mean …?", if one of `known` is close to `given`.
+pub fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    /// No name is this long, and the distance costs the product of the lengths.
+    const MAX_LENGTH: usize = 64;
+    if given.len() > MAX_LENGTH {
+        return None;
+    }
+    let given = given.to_lowercase();
+    let distance = |name: &str| strsim::osa_distance(&given, &name.to_lowercase());
+    let nearest = known.into_iter().min_by_key(|name| distance(name))?;
+    (distance(nearest) <= (given.len() / 3).max(1)).then(|| format!("did you mean `{nearest}`?"))
+}
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    /// The file, or the ConfigMap and its key.
+    pub origin: String,
+    pub position: Option<Position>,
+    pub line: Option<Snippet>,
+    pub fault: Fault,
+}
+
+/// Part of a line, and how many of its characters come before the fault.
+#[derive(Clone, Debug)]
+pub struct Snippet {
+    text: String,
+    lead: usize,
+}
+
+impl Problem {
+    /// A problem with a text as a whole.
+    pub fn of(origin: impl Into<String>, fault: Fault) -> Self {
+        Self {
+            origin: origin.into(),
+            position: None,
+            line: None,
+            fault,
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.fault.severity == Severity::Error
+    }
+
+    /// The whole report, with the snippet. `Display` gives one line that is safe to log.
+    pub fn report(&self) -> String {
+        let Fault {
+            path,
+            rule,
+            message,
+            help,
+            ..
+        } = &self.fault;
+        let severity = if self.is_error() { "error" } else { "warning" };
+        let number = self
+            .position
+            .map(|at| at.line.to_string())
+            .unwrap_or_default();
+        let margin = " ".repeat(number.len());
+        let mut lines = vec![
+            format!("{severity}: {message}"),
+            format!("{margin}--> {}", self.place()),
+        ];
+        if let Some(Snippet { text, lead }) = &self.line {
+            lines.push(format!("{number} | {text}"));
+            lines.push(format!("{margin} | {}^", " ".repeat(*lead)));
+        }
+        lines.extend(rule.iter().map(|rule| format!("{margin} = rule: {rule}")));
+        if !path.steps().is_empty() {
+            lines.push(format!("{margin} = path: {path}"));
+        }
+        lines.extend(help.iter().map(|help| format!("{margin} = help: {help}")));
+        lines.join("\n")
+    }
+
+    fn place(&self) -> String {
+        match self.position {
+            Some(Position { line, column }) => format!("{}:{line}:{column}", self.origin),
+            None => self.origin.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Fault {
+            path,
+            message,
+            help,
+            ..
+        } = &self.fault;
+        write!(f, "{}: {message}", self.place())?;
+        if let Some(help) = help {
+            write!(f, "; {help}")?;
+        }
+        if !path.steps().is_empty() {
+            write!(f, " (at {path})")?;
+        }
+        Ok(())
+    }
+}
+
+/// Every report, with a blank line between them.
+pub fn reports<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> String {
+    problems
+        .into_iter()
+        .map(Problem::report)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+/// A text under check.
+pub struct Text<'a> {
+    origin: String,
+    content: &'a str,
+    /// Where the text starts in the file that embeds it.
+    offset: Position,
+}
+
+impl<'a> Text<'a> {
+    pub fn new(origin: impl Into<String>, content: &'a str) -> Self {
+        Self {
+            origin: origin.into(),
+            content: yaml::without_bom(content),
+            offset: Position::default(),
+        }
+    }
+
+    /// The text that the string `node` holds. A block scalar keeps this text's line numbers;
+    /// any other string has lines of its own, and goes by `name`.
+    pub fn embedded<'b>(&self, node: &'b Node, name: &str) -> Text<'b> {
+        let content = node.text().unwrap_or_default();
+        let first = content
+            .lines()
+            .enumerate()
+            .find(|(_, line)| !line.trim().is_empty());
+        let offset = first.and_then(|(blank_lines, first)| {
+            let line = node.position.line.checked_sub(1)?;
+            let indent = self.content.lines().nth(line)?.strip_suffix(first)?;
+            let offset = Position {
+                line: line.checked_sub(blank_lines)?,
+                column: indent.len(),
+            };
+            indent.trim().is_empty().then_some(offset)
+        });
+        match offset {
+            Some(offset) => Text {
+                offset,
+                ..Text::new(self.origin.clone(), content)
+            },
+            None => Text::new(format!("{}, {name}", self.origin), content),
+        }
+    }
+
+    pub fn documents(&self) -> Result<Vec<Node>, Box<Problem>> {
+        yaml::documents(self.content).map_err(|error| {
+            // Pasted from a web page, it looks like a space, and the parser trips only a line or two later.
+            let mut lines_so_far = self
+                .content
+                .lines()
+                .take(error.position.map_or(0, |at| at.line));
+            let pasted = lines_so_far.position(|line| line.contains('\u{a0}'));
+            let help = pasted.map(|line| {
+                format!(
+                    "line {} has a no-break space, which YAML does not take for a space",
+                    line + 1 + self.offset.line
+                )
+            });
+            Box::new(self.problem_at(
+                error.position,
+                Fault::error(&Trail::Root, error.message).help(help),
+            ))
+        })
+    }
+
+    /// `file:line`
+    pub fn place(&self, position: Position) -> String {
+        format!("{}:{}", self.origin, position.line + self.offset.line)
+    }
+
+    pub fn problem(&self, document: &Node, fault: Fault) -> Problem {
+        self.problem_at(Some(document.locate(&fault.path, fault.at_key)), fault)
+    }
+
+    /// In the order of the text.
+    pub fn problems(&self, document: &Node, faults: Faults) -> Vec<Problem> {
+        let mut problems: Vec<_> = faults
+            .list
+            .into_iter()
+            .map(|fault| self.problem(document, fault))
+            .collect();
+        problems.sort_by_key(|problem| problem.position);
+        problems
+    }
+
+    fn problem_at(&self, position: Option<Position>, fault: Fault) -> Problem {
+        let position = position.filter(|at| at.line > 0);
+        Problem {
+            origin: self.origin.clone(),
+            line: position.and_then(|at| self.snippet(at)),
+            position: position.map(|at| Position {
+                line: at.line + self.offset.line,
+                column: at.column + self.offset.column,
+            }),
+            fault,
+        }
+    }
+
+    fn snippet(&self, at: Position) -> Option<Snippet> {
+        let before = at.column.saturating_sub(1);
+        let lead = before.min(SNIPPET_RADIUS);
+        let line = self.content.lines().nth(at.line - 1)?;
+        let shown = line.chars().skip(before - lead).take(lead + SNIPPET_RADIUS);
+        Some(Snippet {
+            text: shown
+                .map(|c| if c.is_control() { ' ' } else { c })
+                .collect(),
+            lead,
+        })
+    }
+}
