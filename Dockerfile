@@ -3,9 +3,9 @@ WORKDIR /src
 COPY . .
 # Given this way, the flags reach only the final link, and spare the procedural macros,
 # which cannot be static. Packed relocations save 0.7 MB of image and of memory, and need glibc 2.36.
-RUN cargo rustc --release --locked --bin podtailor -- \
+RUN cargo rustc --profile dist --locked --bin podtailor -- \
     -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs \
-    && cp target/release/podtailor /podtailor
+    && cp target/dist/podtailor /podtailor
 
 FROM scratch
 LABEL org.opencontainers.image.title=podtailor org.opencontainers.image.licenses=Apache-2.0
