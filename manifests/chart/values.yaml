@@ -1,8 +1,16 @@
+# For a parent chart's `condition: podtailor.enabled`.
+enabled: true
+# Added to every object that the chart creates, and to its pods.
+commonLabels: {}
+commonAnnotations: {}
+
 image:
   # No image is published: build the Dockerfile, push it, and name it here.
   repository: registry.example.com/podtailor
   # Empty means the chart's appVersion.
   tag: ""
+  # As sha256:..., to pin the image whatever its tag points to.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -11,6 +19,9 @@ imagePullSecrets: []
 rules: []
 # Namespaces whose own labelled ConfigMaps are read. Their rules reach only their own pods.
 rulesNamespaces: []
+# A label selector (matchLabels, matchExpressions). Each namespace that it selects counts as one of
+# rulesNamespaces, with no upgrade. podtailor is then allowed to list ConfigMaps in the whole cluster.
+rulesNamespaceSelector: {}
 # Namespaces of runners, in which headroom and caches work. Rules need no such list.
 runnerNamespaces: []
 # Refuse a workflow pod that no rule matched.
@@ -21,11 +32,18 @@ factTimeout: 5s
 logFormat: text
 # More flags for `podtailor serve`.
 extraArgs: []
+# More environment variables for its container, as in a pod.
+extraEnv: []
 
 headroom:
   enabled: false
   # Empty means podtailor's default.
   placeholderImage: ""
+  # The Job that removes the scheduling gates from waiting runners after an uninstall.
+  # auto leaves it out of `helm template`. Under Argo CD, use always. Or never.
+  uninstallHook: auto
+  # Allow a Kubernetes before 1.33, on which you have turned on the resizing of pods.
+  skipVersionCheck: false
 
 caches:
   enabled: false
@@ -57,6 +75,7 @@ replicas: 2
 hostNetwork: false
 # Use "[::]" where pods have IPv6 addresses.
 listenAddress: 0.0.0.0
+# On a private GKE cluster, use 10250 or open this port to the control plane.
 port: 8443
 adminPort: 8080
 resources:
@@ -71,6 +90,15 @@ podAnnotations: {}
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
+
+networkPolicy:
+  enabled: false
+  # Who may call the webhook, as a NetworkPolicy's `from`: your API servers. Empty means anyone.
+  webhookFrom: []
+  # Who may read the metrics. Empty means anyone.
+  metricsFrom: []
+  # The only ports that podtailor may connect to.
+  apiServerPorts: [443, 6443]
 
 # Both need the Prometheus Operator.
 monitoring:

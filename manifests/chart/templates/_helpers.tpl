@@ -1,4 +1,7 @@
-{{/* Names are fixed: a cluster has one podtailor, and its grants are by name. */}}
+{{/* Names are fixed: a cluster has one podtailor, and its grants are by name.
+
+     `helm upgrade --reuse-values` gives none of the defaults that are newer than the installed
+     chart. So read a new group of values as (.Values.group).key, which allows it to be absent. */}}
 
 {{- define "podtailor.selectorLabels" -}}
 app.kubernetes.io/name: podtailor
@@ -6,12 +9,87 @@ app.kubernetes.io/component: webhook
 {{- end }}
 
 {{- define "podtailor.labels" -}}
-app.kubernetes.io/name: podtailor
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $own := dict "app.kubernetes.io/name" "podtailor" "app.kubernetes.io/version" .Chart.AppVersion }}
+{{- merge $own (.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* The labels and annotations of any object. */}}
+{{- define "podtailor.metadata" -}}
+{{ include "podtailor.metadataWith" (list . dict dict) }}
+{{- end }}
+
+{{/* The same, with more of each. Takes (list $ LABELS ANNOTATIONS). */}}
+{{- define "podtailor.metadataWith" -}}
+{{- $ := first . -}}
+labels:
+  {{- merge dict (index . 1 | default dict) (include "podtailor.labels" $ | fromYaml) | toYaml | nindent 2 }}
+{{- with merge dict (index . 2) ($.Values.commonAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The labels and annotations of a pod template. Takes (list $ SELECTOR_LABELS ANNOTATIONS). */}}
+{{- define "podtailor.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- merge dict (index . 1) ($values.podLabels | default dict) ($values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with merge dict (index . 2) ($values.podAnnotations | default dict) ($values.commonAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{- define "podtailor.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* The next three give "true", or nothing. */}}
+
+{{/* Whether a controller is on, so that the replicas elect a leader. */}}
+{{- define "podtailor.hasLeader" -}}
+{{ if or .Values.headroom.enabled .Values.caches.enabled }}true{{ end }}
+{{- end }}
+
+{{/* OpenShift gives each namespace a range of user ids, and refuses a pod that names another. */}}
+{{- define "podtailor.isOpenShift" -}}
+{{ if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- end }}
+
+{{/* kubectl does not know Helm's hooks, and would run the uninstall Job at once. `lookup` finds
+     nothing under `helm template`, so by default the hook is left out of that output. */}}
+{{- define "podtailor.hasUninstallHook" -}}
+{{- $choice := .Values.headroom.uninstallHook | default "auto" }}
+{{- if and .Values.headroom.enabled (ne $choice "never") }}
+{{- if or (eq $choice "always") (lookup "v1" "Namespace" "" "kube-system") }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* rulesNamespaceSelector as a list of expressions, in JSON. */}}
+{{- define "podtailor.tenantExpressions" -}}
+{{- $expressions := list }}
+{{- range $key, $value := (.Values.rulesNamespaceSelector).matchLabels }}
+{{- $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) }}
+{{- end }}
+{{- concat $expressions ((.Values.rulesNamespaceSelector).matchExpressions | default list) | default list | toJson }}
+{{- end }}
+
+{{/* The same, as kubectl's --selector takes it; or nothing, where it has no expression. */}}
+{{- define "podtailor.tenantSelector" -}}
+{{- $terms := list }}
+{{- range include "podtailor.tenantExpressions" . | fromJsonArray }}
+{{- if eq .operator "Exists" }}
+{{- $terms = append $terms .key }}
+{{- else if eq .operator "DoesNotExist" }}
+{{- $terms = append $terms (print "!" .key) }}
+{{- else if and (eq .operator "In") (eq (len .values) 1) }}
+{{- $terms = append $terms (print .key "=" (first .values)) }}
+{{- else }}
+{{- $terms = append $terms (printf "%s %s (%s)" .key (lower .operator) (join "," .values)) }}
+{{- end }}
+{{- end }}
+{{- join "," $terms }}
 {{- end }}
 
 {{/* The subjects of every binding. */}}
@@ -22,15 +100,15 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{/* The metadata of both webhook configurations. They run in name order, and identity
-     webhooks (EKS, Azure) must come after a rule has set the service account. */}}
+     webhooks (EKS, Azure) must come after a rule has set the service account. Unless it is told
+     not to, AKS adds to each namespaceSelector, and the next upgrade fails with a conflict. */}}
 {{- define "podtailor.registrationMetadata" -}}
-name: 000-podtailor
-labels:
-  {{- include "podtailor.labels" . | nindent 2 }}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
 {{- if eq .Values.tls.source "certManager" }}
-annotations:
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/podtailor
-{{- end }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/podtailor") }}
+{{- end -}}
+name: 000-podtailor
+{{ include "podtailor.metadataWith" (list . dict $annotations) }}
 {{- end }}
 
 {{/* How the API server calls a path. Takes (list $ PATH). A caBundle that another party
@@ -64,4 +142,16 @@ namespaceSelector:
     {{- with .Values.webhook.namespaceExpressions }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- end }}
+
+{{/* What the validating webhooks share. They fail open, so that rules can be corrected while
+     podtailor is down. */}}
+{{- define "podtailor.validation" -}}
+failurePolicy: Ignore
+rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps], scope: Namespaced}
+objectSelector:
+  matchLabels: {podtailor.dev/rules: "true"}
+{{ include "podtailor.call" (list . "/validate") }}
+sideEffects: None
 {{- end }}

@@ -3,8 +3,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podtailor-caches
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 rules:
   # Which nodes a volume can reach, and which static volumes are available.
   - apiGroups: [""]
@@ -19,8 +18,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podtailor-caches
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor-caches}
 subjects:
   {{- include "podtailor.subjects" . | nindent 2 }}
@@ -31,8 +29,7 @@ kind: Role
 metadata:
   name: podtailor-caches
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 rules:
   # Keeping the pools, and lending their claims.
   - apiGroups: [""]
@@ -44,8 +41,7 @@ kind: RoleBinding
 metadata:
   name: podtailor-caches
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor-caches}
 subjects:
   {{- include "podtailor.subjects" $ | nindent 2 }}

@@ -4,8 +4,7 @@ kind: Certificate
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   secretName: {{ .Values.tls.secretName | quote }}
   dnsNames: [podtailor.{{ .Release.Namespace }}.svc]
@@ -19,8 +18,7 @@ kind: Issuer
 metadata:
   name: podtailor-self-signed
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   selfSigned: {}
 ---
@@ -29,8 +27,7 @@ kind: Certificate
 metadata:
   name: podtailor-ca
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   isCA: true
   commonName: podtailor-ca
@@ -46,8 +43,7 @@ kind: Issuer
 metadata:
   name: podtailor-ca
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   ca: {secretName: podtailor-ca}
 {{- end }}

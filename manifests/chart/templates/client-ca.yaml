@@ -4,8 +4,7 @@ kind: ConfigMap
 metadata:
   name: podtailor-client-ca
   namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 data:
   ca.crt: {{ toJson . }}
 {{- end }}

@@ -1,14 +1,10 @@
-{{- if and (or .Values.headroom.enabled .Values.caches.enabled) (not .Values.runnerNamespaces) }}
-{{- fail "headroom and caches work only in runnerNamespaces: list the namespaces of your runners there" }}
-{{- end }}
 {{- $mountsCertificate := ne .Values.tls.source "podtailor" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
@@ -18,20 +14,11 @@ spec:
       {{- include "podtailor.selectorLabels" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "podtailor.selectorLabels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-      {{- if or .Values.podAnnotations .Values.tls.clientCA }}
-      annotations:
-        {{- with .Values.tls.clientCA }}
-        checksum/client-ca: {{ sha256sum . | quote }}
-        {{- end }}
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- $annotations := dict }}
+      {{- with .Values.tls.clientCA }}
+      {{- $_ := set $annotations "checksum/client-ca" (sha256sum .) }}
       {{- end }}
+      {{- include "podtailor.podMetadata" (list . (include "podtailor.selectorLabels" . | fromYaml) $annotations) | nindent 6 }}
     spec:
       serviceAccountName: podtailor
       # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
@@ -73,6 +60,9 @@ spec:
             {{- range without .Values.rulesNamespaces .Release.Namespace }}
             - --rules-namespace={{ . }}
             {{- end }}
+            {{- with include "podtailor.tenantSelector" . }}
+            - {{ print "--rules-namespace-selector=" . | quote }}
+            {{- end }}
             {{- range .Values.runnerNamespaces }}
             - --runner-namespace={{ . }}
             {{- end }}
@@ -98,6 +88,10 @@ spec:
             {{- with .Values.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: https, containerPort: {{ .Values.port }}}
             - {name: admin, containerPort: {{ .Values.adminPort }}}

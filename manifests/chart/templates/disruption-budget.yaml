@@ -3,8 +3,7 @@ kind: PodDisruptionBudget
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
   # A replica that serves nothing must not hold up a node's drain.

@@ -4,11 +4,7 @@ kind: ServiceMonitor
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-    {{- with .Values.monitoring.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "podtailor.metadataWith" (list . .Values.monitoring.labels dict) | nindent 2 }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: podtailor}
@@ -22,11 +18,7 @@ kind: PrometheusRule
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-    {{- with .Values.monitoring.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "podtailor.metadataWith" (list . .Values.monitoring.labels dict) | nindent 2 }}
 spec:
   {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
 {{- end }}

@@ -3,7 +3,6 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-    pod-security.kubernetes.io/enforce: {{ ternary "privileged" "restricted" .Values.hostNetwork }}
+  {{- $level := ternary "privileged" "restricted" .Values.hostNetwork }}
+  {{- include "podtailor.metadataWith" (list . (dict "pod-security.kubernetes.io/enforce" $level) dict) | nindent 2 }}
 {{- end }}

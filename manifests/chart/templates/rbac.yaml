@@ -3,15 +3,13 @@ kind: ServiceAccount
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podtailor
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 rules:
   # Runners, their workflow pods, and the labels of their nodes.
   - apiGroups: [""]
@@ -37,8 +35,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podtailor
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor}
 subjects:
   {{- include "podtailor.subjects" . | nindent 2 }}
@@ -48,8 +45,7 @@ kind: Role
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 rules:
   # Rules.
   - apiGroups: [""]
@@ -67,12 +63,12 @@ rules:
     resourceNames: [podtailor-tls]
     verbs: [get, list, watch, patch]
   {{- end }}
-  {{- if or .Values.headroom.enabled .Values.caches.enabled }}
-  # Electing the replica that runs the controllers.
+  {{- if include "podtailor.hasLeader" . }}
+  # Electing the replica that runs the controllers. Argo CD never creates a Lease, so podtailor does.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podtailor]
-    verbs: [get, update]
+    verbs: [get, create, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -80,8 +76,7 @@ kind: RoleBinding
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor}
 subjects:
   {{- include "podtailor.subjects" . | nindent 2 }}
@@ -92,8 +87,7 @@ kind: Role
 metadata:
   name: podtailor-rules
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -104,9 +98,30 @@ kind: RoleBinding
 metadata:
   name: podtailor-rules
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor-rules}
 subjects:
   {{- include "podtailor.subjects" $ | nindent 2 }}
+{{- end }}
+{{- if include "podtailor.tenantSelector" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podtailor-tenants
+  {{- include "podtailor.metadata" . | nindent 2 }}
+rules:
+  # The rules of each namespace that rulesNamespaceSelector selects. RBAC cannot select by label.
+  - apiGroups: [""]
+    resources: [namespaces, configmaps]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podtailor-tenants
+  {{- include "podtailor.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor-tenants}
+subjects:
+  {{- include "podtailor.subjects" . | nindent 2 }}
 {{- end }}

@@ -3,9 +3,7 @@ kind: ConfigMap
 metadata:
   name: podtailor-rules
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-    podtailor.dev/rules: "true"
+  {{- include "podtailor.metadataWith" (list . (dict "podtailor.dev/rules" "true") dict) | nindent 2 }}
 data:
   {{- if not .Values.rules }}
   rules.yaml: |

@@ -3,8 +3,7 @@ kind: Service
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 spec:
   selector:
     {{- include "podtailor.selectorLabels" . | nindent 4 }}

@@ -1,12 +1,12 @@
-# podtailor fills in this ConfigMap, its Secret and its Lease. RBAC cannot limit `create` to a name,
-# so they are made here. They name no data, so applying them again leaves what podtailor wrote.
+# podtailor fills in this ConfigMap, its Secret and its Lease. The chart creates them empty, so that
+# podtailor needs no grant to create ConfigMaps or Secrets, and an uninstall deletes all three.
+# They name no data, so applying them again leaves what podtailor wrote.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: podtailor-last-good
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 {{- if eq .Values.tls.source "podtailor" }}
 ---
 apiVersion: v1
@@ -14,17 +14,15 @@ kind: Secret
 metadata:
   name: podtailor-tls
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 type: Opaque
 {{- end }}
-{{- if or .Values.headroom.enabled .Values.caches.enabled }}
+{{- if include "podtailor.hasLeader" . }}
 ---
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 {{- end }}

@@ -36,19 +36,20 @@ kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "podtailor.registrationMetadata" . | nindent 2 }}
 {{- if .Values.webhook.validateRules }}
+{{- $listed := prepend .Values.rulesNamespaces .Release.Namespace | uniq }}
 webhooks:
-  # It fails open, so that rules can be mended while podtailor is down.
   - name: rules.podtailor.dev
-    failurePolicy: Ignore
-    rules:
-      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps], scope: Namespaced}
-    objectSelector:
-      matchLabels: {podtailor.dev/rules: "true"}
-    {{- include "podtailor.call" (list . "/validate") | nindent 4 }}
-    sideEffects: None
+    {{- include "podtailor.validation" . | nindent 4 }}
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ prepend .Values.rulesNamespaces .Release.Namespace | uniq | toJson }}
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $listed }}}
+  {{- with include "podtailor.tenantExpressions" . | fromJsonArray }}
+  # One selector cannot say "listed, or labelled".
+  - name: tenant-rules.podtailor.dev
+    {{- include "podtailor.validation" $ | nindent 4 }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $listed }}}
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
 {{- end }}

@@ -86,7 +86,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
     if settings.headroom || settings.caches {
         let lease = Need::new(
             "electing a leader",
-            &["get", "update"],
+            &["get", "create", "update"],
             "leases.coordination.k8s.io",
         );
         needs.push(lease.named(&settings.lease).within(own));
