@@ -108,6 +108,14 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # The kubelet's reason why a workflow pod cannot start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Rules that select by the labels of a pod's namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # Publishing its CA.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -48,6 +48,41 @@ headroom:
 caches:
   enabled: false
 
+# Apply rules with `match: {pods: busyRunner}` to runners that have a job, in runnerNamespaces.
+busyRunners:
+  enabled: false
+
+# Keep a record of each job. It adds the observer, a Deployment with a database.
+history:
+  enabled: false
+  # How long a job's record is kept.
+  retention: 30d
+  # At this size the database drops its oldest records. Keep it below storage.size.
+  maxSize: 4Gi
+  storage:
+    # Keep the database in an emptyDir, which is lost with the pod, instead of a claim.
+    emptyDir: false
+    size: 5Gi
+    # Empty means the cluster's default.
+    storageClassName: ""
+    existingClaim: ""
+  # Where CPU and memory usage comes from: metrics-api, kubelet or none.
+  usageSource: metrics-api
+  # The CA of the kubelets' serving certificates, in PEM, if it is not the cluster's.
+  kubeletCA: ""
+  # More flags for `podtailor observe`.
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
+# What rules may read besides the pod. podtailor watches these only while a rule needs them.
+context:
+  # Namespaces, as for match.namespaceSelector.
+  namespaces: true
+  # The ConfigMaps of these namespaces, besides its own and rulesNamespaces.
+  configMapNamespaces: []
+
 webhook:
   # For workflow and step pods. Ignore lets them run unpatched while podtailor is down.
   failurePolicy: Fail

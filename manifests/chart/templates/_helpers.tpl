@@ -49,7 +49,7 @@ annotations:
 
 {{/* Whether a controller is on, so that the replicas elect a leader. */}}
 {{- define "podtailor.hasLeader" -}}
-{{ if or .Values.headroom.enabled .Values.caches.enabled }}true{{ end }}
+{{ if or .Values.headroom.enabled .Values.caches.enabled (.Values.busyRunners).enabled }}true{{ end }}
 {{- end }}
 
 {{/* OpenShift gives each namespace a range of user ids, and refuses a pod that names another. */}}
@@ -97,6 +97,30 @@ annotations:
 - kind: ServiceAccount
   name: podtailor
   namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* A Role, and its binding to podtailor. Takes (list $ NAME NAMESPACE RULES). */}}
+{{- define "podtailor.role" -}}
+{{- $ := first . }}{{ $name := index . 1 }}{{ $namespace := index . 2 -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote $namespace }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
+rules:
+  {{- toYaml (last .) | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote $namespace }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  {{- include "podtailor.subjects" $ | nindent 2 }}
 {{- end }}
 
 {{/* The metadata of both webhook configurations. They run in name order, and identity

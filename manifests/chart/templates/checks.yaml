@@ -5,7 +5,7 @@
 {{- end }}
 
 {{- if and (include "podtailor.hasLeader" .) (not .Values.runnerNamespaces) }}
-{{- fail "headroom and caches work only in runnerNamespaces: list the namespaces of your runners there" }}
+{{- fail "headroom, caches and busyRunners work only in runnerNamespaces: list the namespaces of your runners there" }}
 {{- end }}
 
 {{- $version := .Capabilities.KubeVersion.Version }}

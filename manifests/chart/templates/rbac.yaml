@@ -23,6 +23,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # The kubelet's reason why a workflow pod cannot start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- if ne (toString (.Values.context).namespaces) "false" }}
+  # Rules that select by the labels of a pod's namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
   {{- if eq .Values.tls.source "podtailor" }}
   # Publishing its CA.
   - apiGroups: [admissionregistration.k8s.io]
@@ -64,11 +74,16 @@ rules:
     verbs: [get, list, watch, patch]
   {{- end }}
   {{- if include "podtailor.hasLeader" . }}
-  # Electing the replica that runs the controllers. Argo CD never creates a Lease, so podtailor does.
+  # Electing the replica that runs the controllers.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podtailor]
-    verbs: [get, create, update]
+    verbs: [get, update]
+  # Argo CD never creates a Lease, so podtailor does where it is absent.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [podtailor]
+    verbs: [create]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -80,28 +95,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor}
 subjects:
   {{- include "podtailor.subjects" . | nindent 2 }}
+{{- $readConfigMaps := list (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "list" "watch")) }}
 {{- range without .Values.rulesNamespaces .Release.Namespace }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: podtailor-rules
-  namespace: {{ quote . }}
-  {{- include "podtailor.metadata" $ | nindent 2 }}
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: podtailor-rules
-  namespace: {{ quote . }}
-  {{- include "podtailor.metadata" $ | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor-rules}
-subjects:
-  {{- include "podtailor.subjects" $ | nindent 2 }}
+{{ include "podtailor.role" (list $ "podtailor-rules" . $readConfigMaps) }}
+{{- end }}
+{{- range without ((.Values.context).configMapNamespaces | default list) .Release.Namespace }}
+{{ include "podtailor.role" (list $ "podtailor-context" . $readConfigMaps) }}
+{{- end }}
+{{- if (.Values.busyRunners).enabled }}
+{{- $labelRunners := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch")) }}
+{{- range .Values.runnerNamespaces }}
+{{ include "podtailor.role" (list $ "podtailor-busy-runners" . $labelRunners) }}
+{{- end }}
 {{- end }}
 {{- if include "podtailor.tenantSelector" . }}
 ---
