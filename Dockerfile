@@ -1,6 +1,12 @@
 FROM rust:1.95 AS build
 WORKDIR /src
-COPY . .
+# The dependencies get a layer of their own, which an edit of the source does not rebuild. They are
+# built for an empty program, since with LTO cargo would build them differently for a library.
+COPY Cargo.toml Cargo.lock ./
+RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' >src/main.rs \
+    && cargo build --profile dist --locked --bin podtailor \
+    && cargo clean --profile dist --package podtailor && rm -r src
+COPY src src
 # Given this way, the flags reach only the final link, and spare the procedural macros,
 # which cannot be static. Packed relocations save 0.7 MB of image and of memory, and need glibc 2.36.
 RUN cargo rustc --profile dist --locked --bin podtailor -- \

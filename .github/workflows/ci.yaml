@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  # A release runs it first.
+  workflow_call:
 
 permissions:
   contents: read
@@ -16,6 +18,8 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v5
         with:
@@ -25,11 +29,17 @@ jobs:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
           init-shell: none
       - name: Install Rust
-        run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - uses: Swatinem/rust-cache@v2
+        with:
+          save-if: ${{ github.ref == 'refs/heads/main' }}
       # The tests that run pods need root.
       - name: Lint and test
         run: |
-          sudo env "PATH=$RUNNER_TEMP/bin:$PATH" "RUSTUP_HOME=$HOME/.rustup" RUSTUP_TOOLCHAIN=1.95 .ci/run
+          sudo env "PATH=$RUNNER_TEMP/bin:$PATH" "CARGO_HOME=$HOME/.cargo" "RUSTUP_HOME=$HOME/.rustup" \
+            "RUSTUP_TOOLCHAIN=$RUSTUP_TOOLCHAIN" .ci/run
+      - name: Let the cache read what root built
+        run: sudo chown --recursive "$USER" target "$HOME/.cargo"
 
   image:
     runs-on: ubuntu-24.04
@@ -38,7 +48,14 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Build the image
-        run: docker build --tag podtailor .
-      - name: Run it
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/build-push-action@v6
+        with:
+          context: .
+          tags: podtailor
+          load: true
+          cache-from: type=gha
+          # max keeps the build stage too, with its layer of dependencies.
+          cache-to: type=gha,mode=max
+      - name: Run the image
         run: docker run --rm --read-only podtailor --version
