@@ -42,8 +42,6 @@ headroom:
   # The Job that removes the scheduling gates from waiting runners after an uninstall.
   # auto leaves it out of `helm template`. Under Argo CD, use always. Or never.
   uninstallHook: auto
-  # Allow a Kubernetes before 1.33, on which you have turned on the resizing of pods.
-  skipVersionCheck: false
 
 caches:
   enabled: false

@@ -3,7 +3,10 @@
 //! It stores nothing: its only writes are access reviews and dry runs.
 
 mod certificate;
+mod controllers;
 mod dry_run;
+mod flags;
+mod generations;
 mod installation;
 mod permissions;
 mod references;
@@ -12,6 +15,7 @@ mod replicas;
 mod report;
 mod settings;
 mod sources;
+mod tenants;
 
 use kube::api::ListParams;
 use kube::{Api, Resource};
@@ -76,9 +80,14 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     report.section("Replicas", replicas::check(&found).await)?;
     // The other checks hold the cluster against the Deployment's flags.
     if let Some(settings) = &found.settings {
+        report.section("Flags", Ok(settings.findings.clone()))?;
         report.section("Certificate", certificate::check(&found, settings).await)?;
         report.section("Permissions", permissions::check(&found, settings).await)?;
-        report.section("Rules", sources::check(&found, settings).await)?;
+        if settings.has_leader() {
+            report.section("Controllers", controllers::check(&found, settings).await)?;
+        }
+        report.section("Tenants", Ok(found.tenants.check()))?;
+        report.section("Rules", sources::check(&found).await)?;
     }
     if found.mutating.is_some() {
         report.section("Dry run", dry_run::check(&found).await)?;

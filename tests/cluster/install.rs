@@ -1,6 +1,7 @@
 //! The chart, the plain YAML, the image and `certs/install`.
 
 mod chart;
+mod platforms;
 
 use serde_json::{Value, json};
 
@@ -107,14 +108,20 @@ async fn stop_and_read_state(cluster: &Cluster) -> Vec<Value> {
 }
 
 async fn doctor(cluster: &Cluster) -> String {
-    let mut command = cluster.command(env!("CARGO_BIN_EXE_podtailor"));
-    command.arg("doctor").run().await
+    let report = crate::doctor::report(cluster, &[]).await;
+    report.unwrap_or_else(|report| panic!("{report}"))
 }
 
 #[tokio::test]
 async fn the_chart_installs_an_image_that_patches_pods_and_leaves_nothing_behind() {
     Cluster::running_image(async |cluster| {
-        let mut values = json!({"rules": yaml(RULES)["rules"]});
+        let mut values = json!({
+            "rules": yaml(RULES)["rules"],
+            // The port that private GKE clusters leave open.
+            "port": 10250,
+            // As some platforms add it. Nothing listens there, in the pod's own network.
+            "extraEnv": [{"name": "HTTPS_PROXY", "value": "http://127.0.0.1:3128"}],
+        });
         cluster.install_chart(&values).await;
         wait_until_patched(cluster).await;
 

@@ -66,6 +66,14 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* For the notes, and for `helm template`, which prints none. */}}
+{{- define "podtailor.resizeNotice" -}}
+{{- $version := .Capabilities.KubeVersion.Version }}
+{{- if and .Values.headroom.enabled (semverCompare "<1.33.0-0" $version) -}}
+Kubernetes {{ $version }} cannot resize pods by default. Headroom still works, but it reserves each runner's CPU and memory twice until the job starts. Kubernetes 1.33 and later avoid that.
+{{- end }}
+{{- end }}
+
 {{/* rulesNamespaceSelector as a list of expressions, in JSON. */}}
 {{- define "podtailor.tenantExpressions" -}}
 {{- $expressions := list }}

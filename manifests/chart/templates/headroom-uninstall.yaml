@@ -1,26 +1,25 @@
-{{/* Lets gated runners go. It runs after the deletion, when no webhook is left to gate another,
-     and so needs an account of its own. */}}
+{{/* Removes the scheduling gate from waiting runners. It runs after the deletion, when no webhook is
+     left to gate another runner, and so needs a service account of its own. */}}
+
+{{/* Takes (list $ NAMESPACE WEIGHT). */}}
 {{- define "podtailor.ungateMetadata" -}}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-weight" (last .) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" -}}
 name: podtailor-ungate
-namespace: {{ last . | quote }}
-labels:
-  {{- include "podtailor.labels" (first .) | nindent 2 }}
-annotations:
-  helm.sh/hook: post-delete
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+namespace: {{ index . 1 | quote }}
+{{ include "podtailor.metadataWith" (list (first .) dict $hook) }}
 {{- end }}
 
-{{- if .Values.headroom.enabled }}
+{{- if include "podtailor.hasUninstallHook" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "podtailor.ungateMetadata" (list . .Release.Namespace) | nindent 2 }}
+  {{- include "podtailor.ungateMetadata" (list . .Release.Namespace "0") | nindent 2 }}
 {{- range uniq .Values.runnerNamespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "podtailor.ungateMetadata" (list $ .) | nindent 2 }}
+  {{- include "podtailor.ungateMetadata" (list $ . "0") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -29,7 +28,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  {{- include "podtailor.ungateMetadata" (list $ .) | nindent 2 }}
+  {{- include "podtailor.ungateMetadata" (list $ . "0") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor-ungate}
 subjects:
   - {kind: ServiceAccount, name: podtailor-ungate, namespace: {{ $.Release.Namespace | quote }}}
@@ -38,11 +37,12 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "podtailor.ungateMetadata" (list . .Release.Namespace) | nindent 2 }}
-    helm.sh/hook-weight: "1"
+  {{- include "podtailor.ungateMetadata" (list . .Release.Namespace "1") | nindent 2 }}
 spec:
   backoffLimit: 3
   template:
+    metadata:
+      {{- include "podtailor.podMetadata" (list . (dict "app.kubernetes.io/component" "ungate") dict) | nindent 6 }}
     spec:
       serviceAccountName: podtailor-ungate
       restartPolicy: Never

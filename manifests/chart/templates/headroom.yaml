@@ -1,20 +1,20 @@
 {{- if .Values.headroom.enabled }}
+{{- with include "podtailor.resizeNotice" . }}
+# {{ . }}
+{{- end }}
 # Placeholders live apart, so that they use no runner namespace's quota and see none of its Secrets.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: podtailor-headroom
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-    pod-security.kubernetes.io/enforce: restricted
+  {{- include "podtailor.metadataWith" (list . (dict "pod-security.kubernetes.io/enforce" "restricted") dict) | nindent 2 }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: podtailor-headroom
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
-description: Pods that hold room for a workflow pod, which preempts them.
+  {{- include "podtailor.metadata" . | nindent 2 }}
+description: Placeholder pods, which reserve capacity for a workflow pod until it preempts them.
 # Below any ordinary pod, and above the -10 under which Cluster Autoscaler adds no node.
 value: -1
 preemptionPolicy: Never
@@ -24,8 +24,7 @@ kind: Role
 metadata:
   name: podtailor-headroom
   namespace: podtailor-headroom
-  labels:
-    {{- include "podtailor.labels" . | nindent 4 }}
+  {{- include "podtailor.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -40,10 +39,9 @@ kind: Role
 metadata:
   name: podtailor-headroom
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 rules:
-  # Letting a runner go, and deleting one that cannot start.
+  # Removing a runner's scheduling gate, and deleting a runner that cannot start.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch, delete]
@@ -55,8 +53,7 @@ kind: RoleBinding
 metadata:
   name: podtailor-headroom
   namespace: {{ quote . }}
-  labels:
-    {{- include "podtailor.labels" $ | nindent 4 }}
+  {{- include "podtailor.metadata" $ | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor-headroom}
 subjects:
   {{- include "podtailor.subjects" $ | nindent 2 }}

@@ -14,6 +14,7 @@ use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource, ResourceExt};
 
 use super::settings::Settings;
+use super::tenants::Tenants;
 use super::{Error, Options, get, list};
 
 /// What the manifests call the namespace, the Deployment and the Service.
@@ -28,6 +29,7 @@ pub struct Installation {
     pub validating: Option<ValidatingWebhookConfiguration>,
     /// `None` where there is no Deployment.
     pub settings: Option<Settings>,
+    pub tenants: Tenants,
     /// Where workflow pods are expected.
     pub runner_namespaces: Vec<Namespace>,
     /// Named as such, but not in the cluster.
@@ -44,6 +46,7 @@ impl Installation {
             configuration,
             namespace: NAME.into(),
             settings: None,
+            tenants: Tenants::default(),
             runner_namespaces: Vec::new(),
             absent_namespaces: Vec::new(),
         };
@@ -53,6 +56,9 @@ impl Installation {
         }
         let deployment = get(found.own::<Deployment>(), NAME).await?;
         found.settings = deployment.and_then(|it| Settings::of(&it.spec?.template.spec?));
+        if let Some(settings) = &found.settings {
+            found.tenants = Tenants::find(&found, settings).await?;
+        }
 
         let mut names = BTreeSet::from_iter(options.runner_namespace);
         if names.is_empty() {

@@ -27,6 +27,8 @@ struct Need<'a> {
     resource: &'static str,
     name: Option<&'a str>,
     namespace: Option<&'a str>,
+    /// Older charts lack it, and podtailor still runs.
+    is_optional: bool,
 }
 
 pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
@@ -35,27 +37,21 @@ pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Find
         .map(|need| async move { Ok((need, refused_verbs(found, settings, need).await?)) });
     let reviews: Vec<_> = reviews.buffered(CHECKS_AT_ONCE).try_collect().await?;
 
-    let lacking = reviews.iter().filter(|(_, refused)| !refused.is_empty());
-    let lacking = lacking.map(|(need, refused)| {
-        let name = need.name.map(|it| format!(" {it}")).unwrap_or_default();
-        let (verbs, place) = (refused.join(", "), need.namespace.unwrap_or("the cluster"));
-        let Need {
-            resource, purpose, ..
-        } = need;
-        format!("{verbs} {resource}{name} in {place}, for {purpose}")
-    });
-    let lacking: Vec<_> = lacking.collect();
-    Ok(vec![if lacking.is_empty() {
-        Finding::pass(format!("the service account {account} has what it needs"))
-    } else {
-        Finding::failure(
-            format!(
-                "the service account {account} may not:\n{}",
-                lacking.join("\n")
-            ),
-            format!("{REINSTALL} Turn features on by their values, which also add their Roles."),
-        )
-    }])
+    let lacking = |is_optional: bool| {
+        let lines = (reviews.iter())
+            .filter(|(need, refused)| need.is_optional == is_optional && !refused.is_empty())
+            .map(|(need, refused)| need.describe(refused));
+        let lines = lines.collect::<Vec<_>>().join("\n");
+        (!lines.is_empty()).then(|| format!("the service account {account} may not:\n{lines}"))
+    };
+    let fix = format!("{REINSTALL} Turn features on by their values, which also add their Roles.");
+    let mut findings = vec![match lacking(false) {
+        None => Finding::pass(format!("the service account {account} has what it needs")),
+        Some(text) => Finding::failure(text, fix),
+    }];
+    let fix = "podtailor runs without these. To grant them, upgrade the chart.";
+    findings.extend(lacking(true).map(|text| Finding::warning(text, fix)));
+    Ok(findings)
 }
 
 fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
@@ -65,11 +61,13 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         Need::new("placement", WATCH, "nodes"),
         Need::new("jobs", WATCH, "ephemeralrunners.actions.github.com"),
         Need::new("reporting", &["create"], "events"),
+        Need::new("quoting the kubelet", &["list"], "events").optional(),
+        Need::new("rules that read the namespace", WATCH, "namespaces").optional(),
         Need::new("the last good rules", &["get", "update"], "configmaps")
             .named(&settings.last_good_config_map)
             .within(own),
     ];
-    let sources = settings.rules_namespaces.iter().map(String::as_str);
+    let sources = found.tenants.present.iter().map(String::as_str);
     let rules = Need::new("rules", WATCH, "configmaps");
     needs.extend(sources.chain([own]).map(|it| rules.within(it)));
 
@@ -83,16 +81,18 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
                 .named(&found.configuration),
         ]);
     }
-    if settings.headroom || settings.caches {
-        let lease = Need::new(
-            "electing a leader",
-            &["get", "create", "update"],
-            "leases.coordination.k8s.io",
-        );
-        needs.push(lease.named(&settings.lease).within(own));
+    if settings.has_leader() {
+        let lease = |purpose, verbs| {
+            let need = Need::new(purpose, verbs, "leases.coordination.k8s.io");
+            need.named(&settings.lease).within(own)
+        };
+        needs.push(lease("electing a leader", &["get", "update"]));
+        needs.push(lease("replacing a missing Lease", &["create"]).optional());
     }
     let in_runner_namespaces = |need: Need<'a>| {
+        // One that is absent is reported as such, and installing again would fail on it.
         let namespaces = settings.runner_namespaces.iter();
+        let namespaces = namespaces.filter(|it| !found.absent_namespaces.contains(it));
         namespaces.map(move |it| need.within(it))
     };
     if settings.headroom {
@@ -153,7 +153,20 @@ impl<'a> Need<'a> {
             resource,
             name: None,
             namespace: None,
+            is_optional: false,
         }
+    }
+
+    fn optional(mut self) -> Self {
+        self.is_optional = true;
+        self
+    }
+
+    fn describe(&self, verbs: &[&str]) -> String {
+        let name = self.name.map(|it| format!(" {it}")).unwrap_or_default();
+        let (verbs, place) = (verbs.join(", "), self.namespace.unwrap_or("the cluster"));
+        let (resource, purpose) = (self.resource, self.purpose);
+        format!("{verbs} {resource}{name} in {place}, for {purpose}")
     }
 
     fn named(mut self, name: &'a str) -> Self {

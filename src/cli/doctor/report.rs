@@ -9,13 +9,14 @@ use super::Error;
 /// Lines up what follows a finding's first line with its text.
 const INDENT: &str = "\n        ";
 
+#[derive(Clone, Debug)]
 pub struct Finding {
     level: Level,
     text: String,
     fix: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
     Pass,
     Warning,
@@ -81,7 +82,11 @@ impl<W: Write> Report<W> {
         }
     }
 
+    /// Prints nothing for a section with no findings.
     pub fn section(&mut self, title: &str, found: Result<Vec<Finding>, Error>) -> io::Result<()> {
+        if found.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(());
+        }
         let bold = Style::new().bold();
         writeln!(self.out, "{bold}{title}{bold:#}")?;
         for Finding { level, text, fix } in found.unwrap_or_else(|error| vec![error.into()]) {

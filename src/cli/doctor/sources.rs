@@ -6,24 +6,23 @@ use serde_json::json;
 
 use super::installation::Installation;
 use super::report::Finding;
-use super::settings::Settings;
-use super::{Error, references};
+use super::{Error, generations, references};
 use crate::{
     rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
     text::diagnostic::reports,
 };
 
-pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
+pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
     let resource = ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
     let config_maps = Api::<DynamicObject>::all_with(found.client.clone(), &resource);
     let labelled = config_maps.list(&ListParams::default().labels(LABEL)).await;
 
     let mut findings = Vec::new();
-    let mut groups = Vec::new();
+    let (mut read, mut groups) = (Vec::new(), Vec::new());
     for object in labelled.map_err(Error::during("list configmaps"))? {
         let config_map = ConfigMap::of(&json!(object));
         let label = object.labels().get(LABEL).map_or("", String::as_str);
-        if let Some(finding) = unseen(found, settings, &config_map, label) {
+        if let Some(finding) = unseen(found, &config_map, label) {
             findings.push(finding);
             continue;
         }
@@ -32,9 +31,11 @@ pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Find
         if !loaded.is_broken() {
             groups.extend(loaded.groups);
         }
+        read.push(object);
     }
+    findings.extend(generations::check(&read));
 
-    let rules = RuleSet::new(&groups, &settings.rules_namespaces);
+    let rules = RuleSet::new(&groups, &found.tenants.present);
     if rules.members().is_empty() {
         let namespace = &found.namespace;
         findings.push(Finding::warning(
@@ -47,12 +48,7 @@ pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Find
 }
 
 /// Why podtailor does not read a ConfigMap, if it does not.
-fn unseen(
-    found: &Installation,
-    settings: &Settings,
-    config_map: &ConfigMap,
-    label: &str,
-) -> Option<Finding> {
+fn unseen(found: &Installation, config_map: &ConfigMap, label: &str) -> Option<Finding> {
     let (id, own) = (config_map.id(), &found.namespace);
     let ConfigMap {
         namespace, name, ..
@@ -64,7 +60,7 @@ fn unseen(
             format!("{id} is not read, since its label {LABEL} is {label:?}"),
             format!("kubectl label --overwrite -n {namespace} configmap {name} {LABEL}=true"),
         ))
-    } else if namespace != own && !settings.rules_namespaces.contains(namespace) {
+    } else if namespace != own && !found.tenants.present.contains(namespace) {
         Some(Finding::failure(
             format!("{id} is not read, since nothing watches {namespace}"),
             format!("Move it to {own}, or add {namespace} to rulesNamespaces."),

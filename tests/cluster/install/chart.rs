@@ -27,6 +27,13 @@ fn everything() -> Value {
     yaml(
         "
 createNamespace: true
+commonLabels: {owner: ci}
+commonAnnotations: {contact: ci@example.com}
+extraEnv: [{name: PODTAILOR_LOG_LEVEL, value: debug}]
+rulesNamespaceSelector: {matchLabels: {ci: 'true'}, matchExpressions: [{key: frozen, operator: DoesNotExist}]}
+context: {configMapNamespaces: [default]}
+busyRunners: {enabled: true}
+networkPolicy: {enabled: true, webhookFrom: [{ipBlock: {cidr: 192.0.2.0/24}}], metricsFrom: [{podSelector: {}}]}
 imagePullSecrets: [{name: registry}]
 rulesNamespaces: [arc-runners, podtailor]
 runnerNamespaces: [arc-runners]
@@ -74,6 +81,43 @@ async fn it_names_the_image_of_this_version() {
 }
 
 #[tokio::test]
+async fn every_object_and_pod_gets_the_common_labels_and_annotations() {
+    let objects = render_chart(&everything()).await.unwrap();
+    let pods = objects.iter().filter_map(|it| it.pointer("/spec/template"));
+    for object in objects.iter().chain(pods) {
+        let metadata = &object["metadata"];
+        assert_eq!(metadata["labels"]["owner"], "ci", "{object}");
+        assert_eq!(metadata["annotations"]["contact"], "ci@example.com");
+    }
+}
+
+#[tokio::test]
+async fn as_a_subchart_it_can_be_pinned_and_turned_off() {
+    let parent = tempfile::tempdir().unwrap();
+    let chart = "{apiVersion: v2, name: ci, version: 1.0.0, dependencies: \
+        [{name: podtailor, version: '*', condition: podtailor.enabled}]}";
+    fs::write(parent.path().join("Chart.yaml"), chart).unwrap();
+    Command::new("helm")
+        .args(["package", "--destination"])
+        .args([
+            parent.path().join("charts"),
+            project_path("manifests/chart"),
+        ])
+        .run()
+        .await;
+    let render = async |values: &str| {
+        let mut helm = Command::new("helm");
+        helm.args(["template", "--set", values]);
+        helm.arg(parent.path()).run().await
+    };
+
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let pinned = render(&format!("podtailor.image.digest={digest},global.a=b")).await;
+    assert!(pinned.contains(&format!("{IMAGE}@{digest}")), "{pinned}");
+    assert_eq!(render("podtailor.enabled=false").await.trim(), "");
+}
+
+#[tokio::test]
 async fn rules_reach_their_config_map_as_they_were_given() {
     let stored = async |rules: Value| {
         let config_map = rendered(&json!({"rules": rules}), "ConfigMap", "podtailor-rules").await;
@@ -100,6 +144,12 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ),
         (json!({"rulesNamespaces": ["Team A"]}), "rulesNamespaces"),
         (json!({"headroom": {"enabled": true}}), "runnerNamespaces"),
+        (json!({"image": {"digest": "abc"}}), "digest"),
+        (json!({"enabled": false}), "condition: podtailor.enabled"),
+        (
+            yaml("rulesNamespaceSelector: {matchExpressions: [{key: a, operator: In}]}"),
+            "values",
+        ),
         (json!({"caches": {"enabled": true}}), "runnerNamespaces"),
     ] {
         let complaint = render_chart(&values).await.unwrap_err();
