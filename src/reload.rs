@@ -9,7 +9,9 @@ mod metrics;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 pub use self::metrics::RuleMetrics;
@@ -64,11 +66,18 @@ impl Source {
 pub struct Snapshot {
     pub rules: RuleSet,
     pub sources: Vec<Source>,
+    is_loaded: bool,
     /// For each broken source: the one namespace that it concerns, if so, and a warning.
     broken: Vec<(Option<String>, String)>,
 }
 
 impl Snapshot {
+    /// `None` until the operator's sources and this namespace's are loaded. A controller must then
+    /// do nothing, since a rule that is only late would look as if it had been deleted.
+    pub fn rules_for(&self, _namespace: &str) -> Option<&RuleSet> {
+        self.is_loaded.then_some(&self.rules)
+    }
+
     pub fn warnings(&self, namespace: &str) -> impl Iterator<Item = &str> {
         let concerning = self
             .broken
@@ -83,6 +92,7 @@ pub struct Live {
     current: Arc<ArcSwap<Snapshot>>,
     /// The namespaces whose rules reach only their own pods.
     tenants: Arc<[String]>,
+    published: watch::Sender<()>,
     pub metrics: RuleMetrics,
 }
 
@@ -91,6 +101,7 @@ impl Live {
         let live = Self {
             current: Arc::default(),
             tenants: tenants.into(),
+            published: watch::Sender::new(()),
             metrics: RuleMetrics::new(registry),
         };
         registry.register_collector(Box::new(live.clone()));
@@ -99,6 +110,15 @@ impl Live {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.current.load_full()
+    }
+
+    /// Yields after each new snapshot.
+    #[allow(dead_code)]
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        stream::unfold(self.published.subscribe(), |mut receiver| async {
+            receiver.changed().await.ok().map(|()| ((), receiver))
+        })
+        .boxed()
     }
 
     fn publish(&self, sources: Vec<Source>) {
@@ -127,10 +147,12 @@ impl Live {
         );
         let new = Arc::new(Snapshot {
             rules,
+            is_loaded: true,
             broken: broken.collect(),
             sources,
         });
-        let old = self.current.swap(new.clone());
-        self.metrics.forget_removed(&old.rules, &new.rules);
+        self.metrics.follow(&self.snapshot().rules, &new.rules);
+        self.current.store(new);
+        self.published.send_replace(());
     }
 }

@@ -4,7 +4,7 @@
 //! Nothing here knows about admission, and only `runtime` is imported: the benchmark builds its
 //! floor from those two modules.
 
-mod admin;
+pub mod admin;
 mod body;
 mod connection;
 mod listener;

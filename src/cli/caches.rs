@@ -5,12 +5,10 @@ use std::{
     iter,
 };
 
-use kube::{Api, api::ListParams};
-
 use crate::{
     cluster::{
         client,
-        view::{Trim, Trimmed},
+        store::{self, Trim},
     },
     controllers::caches::{Claim, Phase},
 };
@@ -40,23 +38,21 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (client, resource) = (client::connect().await?, Claim::resource());
-    let mut apis: Vec<Api<Trimmed<Claim>>> = (options.runner_namespace.iter())
-        .map(|namespace| Api::namespaced_with(client.clone(), namespace, &resource))
-        .collect();
-    if apis.is_empty() {
-        apis.push(Api::all_with(client, &resource));
-    }
+    let client = client::connect().await?;
+    let named = options
+        .runner_namespace
+        .iter()
+        .map(|name| Some(name.as_str()));
+    let whole_cluster = options.runner_namespace.is_empty().then_some(None);
     let mut rows = Vec::new();
-    for api in apis {
-        let listed = api
-            .list(&ListParams::default().labels(Claim::SELECTOR))
-            .await;
-        let listed = listed
+    for namespace in named.chain(whole_cluster) {
+        let claims = store::list::<Claim>(&client, &Claim::SOURCE, namespace).await;
+        let claims = claims
             .map_err(|error| anyhow::anyhow!("cannot list claims: {}", client::explain(&error)))?;
-        let claims = listed.items.into_iter();
         rows.extend(
-            claims.filter_map(|object| Some(row(object.metadata.namespace?, &*object.value?))),
+            claims
+                .into_iter()
+                .map(|(key, claim)| row(key.namespace, &claim)),
         );
     }
     rows.sort();

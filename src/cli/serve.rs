@@ -1,22 +1,16 @@
 //! `podtailor serve`: starts each part, and hands the routes to the server.
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+pub mod logging;
 
-use clap::ValueEnum;
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
 use prometheus_client::registry::Registry;
-use tokio_util::sync::CancellationToken;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    cluster::{Cluster, client, events::Events, lease, runners::Runners, watch::Watches},
+    cluster::{Cluster, client, lease::Campaign, runners::Runners},
     controllers::{caches, certificates, headroom},
     reload::{self, Live},
-    runtime::Readiness,
+    runtime::{Readiness, Tasks},
     server,
     webhook::{self, Admitter, Reporter, Webhook},
 };
@@ -77,38 +71,24 @@ pub struct Options {
         default_value = "podtailor"
     )]
     lease: String,
-    #[arg(
-        long,
-        env = "PODTAILOR_LOG_FORMAT",
-        value_name = "FORMAT",
-        default_value = "text"
-    )]
-    log_format: LogFormat,
-    /// error, warn, info or debug
-    #[arg(
-        long,
-        env = "PODTAILOR_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info"
-    )]
-    log_level: tracing::Level,
+    #[command(flatten)]
+    logging: logging::Options,
     #[command(flatten)]
     server: server::Options,
     #[command(flatten)]
     certificates: certificates::Options,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    options.logging.start();
+    let tasks = Tasks::default();
+    tasks.supervise(serve(options, &tasks)).await?
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    start_logging(options.log_format, options.log_level);
+async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     let mut registry = Registry::with_prefix("podtailor");
-    let (readiness, shutdown) = (Readiness::default(), CancellationToken::new());
-    let cluster = connect(&options, &mut registry).await?;
+    let readiness = Readiness::default();
+    let cluster = connect(&options, tasks, &mut registry).await?;
 
     let rules = Live::new(&tenants(&options, cluster.as_ref()), &mut registry);
     let unread = rules.snapshot();
@@ -119,7 +99,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             rules.clone(),
             readiness.gate("rules"),
         ),
-        _ => reload::files::start(options.rules.clone(), rules.clone())?,
+        _ => reload::files::start(options.rules.clone(), rules.clone(), tasks)?,
     }
     let runners = cluster
         .as_ref()
@@ -130,17 +110,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         !leads || !options.runner_namespace.is_empty(),
         "--headroom and --caches work in each --runner-namespace: give at least one"
     );
-    let controllers = cluster.as_ref().filter(|_| leads).map(|cluster| {
-        (
-            cluster,
-            lease::campaign(
-                cluster.client.clone(),
-                &cluster.namespace,
-                &options.lease,
-                shutdown.clone(),
-            ),
-        )
-    });
+    let campaign = (cluster.as_ref().filter(|_| leads))
+        .map(|cluster| Campaign::new(cluster, &options.lease, &mut registry));
+    let controllers = cluster
+        .as_ref()
+        .zip(campaign.as_ref().map(Campaign::leadership));
     let lender = controllers
         .as_ref()
         .filter(|_| options.caches)
@@ -171,8 +145,18 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
-    let certificate =
-        certificates::start(&options.certificates, home, &readiness, &mut registry).await?;
+    let certificate = certificates::start(
+        &options.certificates,
+        home,
+        &readiness,
+        tasks,
+        &mut registry,
+    )
+    .await?;
+
+    if let Some(campaign) = campaign {
+        campaign.start(readiness.clone(), tasks);
+    }
 
     let events = cluster.as_ref().map(|cluster| cluster.events.clone());
     let reporter = Reporter::new(rules.metrics.clone(), events, &mut registry);
@@ -194,7 +178,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         routes,
         readiness,
         registry,
-        shutdown,
+        tasks.shutdown(),
     )
     .await?)
 }
@@ -212,6 +196,7 @@ fn tenants(options: &Options, cluster: Option<&Cluster>) -> Vec<String> {
 /// Trying rules from files must not reach into whichever cluster the kubeconfig happens to name.
 async fn connect(
     options: &Options,
+    tasks: &Tasks,
     registry: &mut Registry,
 ) -> Result<Option<Cluster>, client::Error> {
     if !options.rules.is_empty()
@@ -220,30 +205,7 @@ async fn connect(
     {
         return Ok(None);
     }
-    let client = client::connect().await?;
-    let namespace = options
-        .namespace
-        .clone()
-        .unwrap_or_else(|| client.default_namespace().to_owned());
-    Ok(Some(Cluster {
-        namespace,
-        watches: Watches::new(registry),
-        events: Events::start(client.clone()),
-        client,
-    }))
-}
-
-/// Libraries stay silent: kube logs the text of an object that it cannot parse.
-fn start_logging(format: LogFormat, level: tracing::Level) {
-    let subscriber =
-        tracing_subscriber::registry().with(Targets::new().with_target("podtailor", level));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false);
-    match format {
-        LogFormat::Text => subscriber
-            .with(lines.with_ansi(io::stderr().is_terminal()))
-            .init(),
-        LogFormat::Json => subscriber.with(lines.json().flatten_event(true)).init(),
-    }
+    Cluster::connect(options.namespace.clone(), tasks, registry)
+        .await
+        .map(Some)
 }

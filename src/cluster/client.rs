@@ -26,6 +26,10 @@ pub enum Error {
 
 /// A client for the kubeconfig's cluster, or else for the one that this pod runs in. Sends no request.
 pub async fn connect() -> Result<Client, Error> {
+    Client::try_from(config().await?).map_err(|error| Error::Configure(error.into()))
+}
+
+pub async fn config() -> Result<Config, Error> {
     let mut config = Config::infer()
         .await
         .map_err(|error| Error::Find(error.into()))?;
@@ -36,17 +40,52 @@ pub async fn connect() -> Result<Client, Error> {
     config.reset_reader_on_write = true;
     // kube would retry 429, 503 and 504 for minutes, unseen. Each caller knows its own deadline.
     config.default_retry = false;
-    Client::try_from(config).map_err(|error| Error::Configure(error.into()))
+    Ok(config)
 }
 
-/// An error with its causes, for a log. kube's own text stops at "client error (Connect)", whether
-/// the connection was refused, timed out or failed TLS.
-pub fn explain(error: &dyn std::error::Error) -> String {
-    let causes = std::iter::successors(error.source(), |cause| cause.source());
-    causes.fold(error.to_string(), |text, cause| match cause.to_string() {
-        cause if text.contains(&cause) => text,
-        cause => format!("{text}: {cause}"),
-    })
+/// Pods as raw JSON, so that nothing unknown is dropped.
+pub fn pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
+}
+
+/// The HTTP status with which the API server refused, if it answered at all.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// Whether the same request may well succeed a moment later.
+pub fn is_transient(error: &kube::Error) -> bool {
+    status_code(error).is_none_or(|code| code == 429 || code >= 500)
+}
+
+/// An error with its causes, for a person. kube's own text stops at "client error (Connect)"
+/// whatever went wrong, and follows the API server's message with a debug dump.
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |cause| cause.source()) {
+        let boxed = cause.downcast_ref::<Box<kube::Error>>().map(AsRef::as_ref);
+        let (part, is_last) = match boxed.or_else(|| cause.downcast_ref()) {
+            Some(kube::Error::Api(status)) if status.message.is_empty() => {
+                (format!("the API server answered {}", status.code), true)
+            }
+            Some(kube::Error::Api(status)) => (status.message.clone(), true),
+            // Its own text only puts the name of a Rust type before its cause's.
+            Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => continue,
+            _ => (cause.to_string(), false),
+        };
+        if text.is_empty() {
+            text = part;
+        } else if !text.contains(&part) {
+            text = format!("{text}: {part}");
+        }
+        if is_last {
+            break;
+        }
+    }
+    text
 }
 
 #[cfg(test)]
@@ -67,9 +106,18 @@ mod tests {
         assert_eq!(text.matches("Connection refused").count(), 1, "{text}");
         assert_eq!(text.matches("client error").count(), 1, "{text}");
     }
-}
 
-/// Pods as raw JSON, so that nothing unknown is dropped.
-pub fn pods(client: &Client, namespace: &str) -> Api<DynamicObject> {
-    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()))
+    #[test]
+    fn a_refusal_is_explained_in_the_api_servers_words_alone() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("cannot update the runner")]
+        struct Failure(#[source] Box<kube::Error>);
+
+        let refusal = || kube::Error::Api(kube::core::Status::failure("injected", "Oops").boxed());
+        assert_eq!(explain(&refusal()), "injected");
+        assert_eq!(
+            explain(&Failure(refusal().into())),
+            "cannot update the runner: injected"
+        );
+    }
 }

@@ -2,30 +2,27 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::api::{ApiResource, GroupVersionKind};
+use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
     Cluster,
-    view::{Trim, View},
-    watch::Watches,
+    store::{Scope, Source, Store, Trim},
 };
 use crate::{
     model::{
         facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
         pod::{self, Kind},
     },
-    runtime::Readiness,
+    runtime::{Gate, Readiness},
 };
 
 pub struct Runners {
-    pods: View<Runner>,
-    jobs: View<Job>,
-    workflow_pods: View<WorkflowPod>,
-    nodes: View<Node>,
-    watches: Watches,
+    pub pods: Store<Runner>,
+    pub jobs: Store<Job>,
+    pub nodes: Store<Node>,
+    workflow_pods: Store<WorkflowPod>,
     changed: watch::Sender<()>,
 }
 
@@ -33,26 +30,10 @@ impl Runners {
     pub fn start(cluster: &Cluster, readiness: &Readiness) -> Self {
         let changed = watch::Sender::new(());
         Self {
-            pods: View::start(
-                cluster,
-                None,
-                readiness.gate("runner pods"),
-                changed.clone(),
-            ),
-            jobs: View::start(
-                cluster,
-                None,
-                readiness.gate("EphemeralRunners"),
-                changed.clone(),
-            ),
-            workflow_pods: View::start(
-                cluster,
-                None,
-                readiness.gate("workflow pods"),
-                changed.clone(),
-            ),
-            nodes: View::start(cluster, None, readiness.gate("nodes"), changed.clone()),
-            watches: cluster.watches.clone(),
+            pods: follow(cluster, readiness.gate("runner pods"), &changed),
+            jobs: follow(cluster, readiness.gate("EphemeralRunners"), &changed),
+            workflow_pods: follow(cluster, readiness.gate("workflow pods"), &changed),
+            nodes: follow(cluster, readiness.gate("nodes"), &changed),
             changed,
         }
     }
@@ -111,7 +92,7 @@ impl Runners {
             .flatten();
         Facts {
             job: match self.jobs.get(namespace, name) {
-                None if self.watches.is_absent(Job::WATCH) => {
+                None if self.jobs.is_absent() => {
                     Fact::Missing("no job is known: the cluster has no EphemeralRunner CRD".into())
                 }
                 job => fact(job, given_up, "ARC reported no job for the runner"),
@@ -127,6 +108,23 @@ impl Runners {
     }
 }
 
+/// A store that opens `listed` after its first list, and signals `changed` after every change.
+fn follow<T: Trim>(cluster: &Cluster, listed: Gate, changed: &watch::Sender<()>) -> Store<T> {
+    let store = cluster.watches.store::<T>(Scope::Cluster);
+    let mut events = stream::select(store.changes().map(drop), store.health_changes());
+    let (own, changed) = (store.clone(), changed.clone());
+    cluster.tasks.spawn(T::WATCH, async move {
+        while !own.is_listed() {
+            events.next().await;
+        }
+        listed.open();
+        while events.next().await.is_some() {
+            changed.send_replace(());
+        }
+    });
+    store
+}
+
 fn fact<T>(value: Option<Arc<T>>, given_up: Option<&str>, lack: &str) -> Fact<T> {
     match (value, given_up) {
         (Some(value), _) => Fact::Known(value),
@@ -137,11 +135,7 @@ fn fact<T>(value: Option<Arc<T>>, given_up: Option<&str>, lack: &str) -> Fact<T>
 
 impl Trim for Runner {
     const WATCH: &'static str = "runners";
-    const SELECTOR: &'static str = "actions-ephemeral-runner=True";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Pod>(&())
-    }
+    const SOURCE: Source = Source::RUNNER_PODS;
 
     fn trim(pod: &Value) -> Option<Self> {
         Some(Self::of(pod))
@@ -150,15 +144,7 @@ impl Trim for Runner {
 
 impl Trim for Job {
     const WATCH: &'static str = "ephemeralrunners";
-    const SELECTOR: &'static str = pod::SCALE_SET_LABEL;
-
-    fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "actions.github.com",
-            "v1alpha1",
-            "EphemeralRunner",
-        ))
-    }
+    const SOURCE: Source = Source::EPHEMERAL_RUNNERS;
 
     fn trim(ephemeral_runner: &Value) -> Option<Self> {
         Self::of(ephemeral_runner)
@@ -167,11 +153,7 @@ impl Trim for Job {
 
 impl Trim for WorkflowPod {
     const WATCH: &'static str = "workflow-pods";
-    const SELECTOR: &'static str = pod::RUNNER_LABEL;
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Pod>(&())
-    }
+    const SOURCE: Source = Source::HOOK_PODS;
 
     fn trim(pod: &Value) -> Option<Self> {
         (Kind::of(pod) == Some(Kind::Workflow)).then(|| Self::of(pod))
@@ -180,12 +162,8 @@ impl Trim for WorkflowPod {
 
 impl Trim for Node {
     const WATCH: &'static str = "nodes";
-    const SELECTOR: &'static str = "";
+    const SOURCE: Source = Source::NODES;
     const METADATA_ONLY: bool = true;
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Node>(&())
-    }
 
     fn trim(node: &Value) -> Option<Self> {
         Some(Self::of(node))

@@ -1,25 +1,21 @@
 //! In-memory views of the objects that a label selects, each trimmed as it is read.
 
-use std::{
-    borrow::Cow,
-    collections::HashMap,
-    fmt,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use futures::{Stream, StreamExt};
 use kube::{
     Api, Resource,
     api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
-    runtime::watcher::{self, Event},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use tokio::sync::watch;
 
 use super::Cluster;
-use crate::runtime::Gate;
 
 /// A whole page is in memory before it is trimmed, so this bounds what a list costs.
 const PAGE_SIZE: u32 = 100;
@@ -49,79 +45,15 @@ pub fn events<T: Trim>(
     namespace: Option<&str>,
 ) -> impl Stream<Item = Event<Trimmed<T>>> + Send + use<T> {
     let (client, resource) = (cluster.client.clone(), T::resource());
-    let (api, name) = match namespace {
-        Some(namespace) => (
-            Api::namespaced_with(client, namespace, &resource),
-            format!("{}/{namespace}", T::WATCH),
-        ),
-        None => (Api::all_with(client, &resource), T::WATCH.to_owned()),
+    let api = match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
     };
-    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+    tracing::debug!(watch = T::WATCH, "watching");
+    let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(20);
     config.label_selector = (!T::SELECTOR.is_empty()).then(|| T::SELECTOR.to_owned());
-    cluster.watches.events(&name, api, config)
-}
-
-pub struct View<T>(Arc<RwLock<HashMap<Box<str>, Slot<T>>>>);
-
-struct Slot<T> {
-    /// Which list it was last seen in, or after.
-    listing: u64,
-    value: Arc<T>,
-}
-
-impl<T: Trim> View<T> {
-    /// Opens `listed` after the first list, and signals `changed` after every event.
-    pub fn start(
-        cluster: &Cluster,
-        namespace: Option<&str>,
-        listed: Gate,
-        changed: watch::Sender<()>,
-    ) -> Self {
-        let (view, events) = (Self(Arc::default()), events::<T>(cluster, namespace));
-        let writer = Self(view.0.clone());
-        let mut listing = 0;
-        tokio::spawn(events.for_each(move |event| {
-            let is_listed = matches!(event, Event::InitDone);
-            writer.take(event, &mut listing);
-            if is_listed {
-                listed.open();
-            }
-            changed.send_replace(());
-            std::future::ready(())
-        }));
-        view
-    }
-
-    /// `namespace` is empty for an object that has none.
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        let slots = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        slots
-            .get(&key(namespace, name))
-            .map(|slot| slot.value.clone())
-    }
-
-    /// A new list overwrites in place and then sweeps, so that it never holds two copies.
-    fn take(&self, event: Event<Trimmed<T>>, listing: &mut u64) {
-        let mut slots = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        match event {
-            Event::Init => *listing += 1,
-            Event::InitDone => slots.retain(|_, slot| slot.listing == *listing),
-            Event::Apply(object) | Event::InitApply(object) => {
-                let key = object.key();
-                match object.value {
-                    Some(value) => slots.insert(
-                        key,
-                        Slot {
-                            listing: *listing,
-                            value,
-                        },
-                    ),
-                    None => slots.remove(&key),
-                };
-            }
-            Event::Delete(object) => drop(slots.remove(&object.key())),
-        }
-    }
+    let events = watcher::watcher(api, config).default_backoff();
+    events.filter_map(|event| std::future::ready(event.ok()))
 }
 
 fn key(namespace: &str, name: &str) -> Box<str> {

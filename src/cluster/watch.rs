@@ -1,241 +1,205 @@
-//! Watches that outlast every failure of the API server, and report how far behind they are.
+//! One watch for each [`Source`], shared by all the stores that read it.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Debug};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+mod follower;
+#[cfg(test)]
+mod tests;
 
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
-use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Resource};
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
-use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
-use tracing::{debug, info, warn};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    future::pending,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use super::client::{SILENCE_TIMEOUT, explain};
+use futures::future::join_all;
+use kube::Client;
+use prometheus_client::{
+    collector::Collector, encoding::DescriptorEncoder, metrics::MetricType, registry::Registry,
+};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
 
-/// The API server ends each watch request after this, and kube takes 5 s more of silence to mean
-/// a dead connection. Renewing costs one request, and no list.
-const WATCH_SECONDS: u32 = 20;
-const _: () = assert!(WATCH_SECONDS as u64 + 5 < SILENCE_TIMEOUT.as_secs());
+use self::follower::{Follower, Reader};
+use super::{
+    source::Query,
+    store::{Health, Scope, Sink, Source, Store, Trim},
+};
+use crate::runtime::Tasks;
 
-/// The first retry is quick, since most failures are one API server of several going away.
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// Bounds how long rules stay stale after the API server is back.
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// A watch that lasted this long worked, so its failure starts the pauses afresh.
-const PROVEN_AFTER: Duration = Duration::from_secs(30);
+/// Hands out stores, and keeps the watches that feed them.
+#[derive(Clone)]
+pub struct Watches {
+    client: Client,
+    tasks: Tasks,
+    all: Arc<Mutex<Vec<Arc<Watch>>>>,
+}
 
-/// Starts watches, and keeps the health of each by name.
-#[derive(Clone, Debug)]
-pub struct Watches(Arc<Mutex<BTreeMap<String, Health>>>);
+struct Watch {
+    source: Source,
+    stores: Mutex<Vec<Arc<dyn Sink>>>,
+    /// A store came or went, or its namespaces changed.
+    restart: Notify,
+    unused: CancellationToken,
+}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Health {
-    Current,
-    Absent,
-    Stale { since: Instant },
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watches {
-    pub fn new(registry: &mut Registry) -> Self {
-        let watches = Self(Arc::default());
+    pub fn new(client: Client, tasks: &Tasks, registry: &mut Registry) -> Self {
+        let watches = Self {
+            client,
+            tasks: tasks.clone(),
+            all: Arc::default(),
+        };
         registry.register_collector(Box::new(watches.clone()));
         watches
     }
 
-    /// The events of a watch that never ends and never fails.
-    ///
-    /// After any failure it lists again. What was deleted meanwhile gets no `Delete`: collect from
-    /// `Init` and replace the view on `InitDone`. A list that fails halfway has no `InitDone`.
-    /// A resource that the API server does not serve reads as an empty list until it arrives.
-    pub fn events<K>(
-        &self,
-        name: &str,
-        api: Api<K>,
-        config: watcher::Config,
-    ) -> impl Stream<Item = Event<K>> + Send + use<K>
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
-        let config = config.timeout(WATCH_SECONDS);
-        self.supervise(name, move || watcher(api.clone(), config.clone()).boxed())
+    pub fn store<T: Trim>(&self, scope: Scope) -> Store<T> {
+        let health = Health::new(T::WATCH, &T::SOURCE, scope);
+        Store::new(health, |store| self.subscribe(T::SOURCE, store))
     }
 
-    /// Whether the API server does not serve the named watch's resource, as with an absent CRD.
-    pub fn is_absent(&self, name: &str) -> bool {
-        self.health().get(name) == Some(&Health::Absent)
+    /// A store of another source than `T`'s own. Its `watch` label is the source's name.
+    pub fn store_from<T: Trim>(&self, source: Source, scope: Scope) -> Store<T> {
+        let health = Health::new(source.name, &source, scope);
+        Store::new(health, |store| self.subscribe(source, store))
     }
 
-    fn supervise<K: Send + 'static>(
-        &self,
-        name: &str,
-        start: impl FnMut() -> Attempt<K> + Send + 'static,
-    ) -> BoxStream<'static, Event<K>> {
-        let since = Instant::now();
-        self.health().insert(name.into(), Health::Stale { since });
-        let supervisor = Supervisor {
-            name: name.into(),
-            watches: self.clone(),
-            start: Box::new(start),
-            attempt: None,
-            started: since,
-            pause: Duration::ZERO,
-            owes_init: false,
-            complaint: None,
+    fn subscribe(&self, source: Source, store: Arc<dyn Sink>) -> Subscription {
+        let mut all = lock(&self.all);
+        let existing = all.iter().find(|watch| watch.source == source).cloned();
+        let watch = existing.unwrap_or_else(|| {
+            let watch = Arc::new(Watch {
+                source,
+                stores: Mutex::default(),
+                restart: Notify::new(),
+                unused: CancellationToken::new(),
+            });
+            all.push(watch.clone());
+            let task = watch.clone().run(self.client.clone());
+            self.tasks.spawn_finite(watch.source.name, task);
+            watch
+        });
+        lock(&watch.stores).push(store.clone());
+        watch.restart.notify_one();
+        Subscription {
+            all: self.all.clone(),
+            watch,
+            store,
+        }
+    }
+}
+
+/// A store's place in its watch. The watch ends with its last store.
+pub(super) struct Subscription {
+    all: Arc<Mutex<Vec<Arc<Watch>>>>,
+    watch: Arc<Watch>,
+    store: Arc<dyn Sink>,
+}
+
+impl Subscription {
+    pub fn list_again(&self) {
+        self.watch.restart.notify_one();
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let (mut all, mut stores) = (lock(&self.all), lock(&self.watch.stores));
+        stores.retain(|store| !Arc::ptr_eq(store, &self.store));
+        if stores.is_empty() {
+            all.retain(|watch| !Arc::ptr_eq(watch, &self.watch));
+            self.watch.unused.cancel();
+        }
+        self.list_again();
+    }
+}
+
+impl Watch {
+    async fn run(self: Arc<Self>, client: Client) {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.unused.cancelled() => return,
+                () = self.restart.notified() => {}
+                () = self.follow(&client) => {}
+            }
+        }
+    }
+
+    /// Feeds the stores that there are now. Never returns.
+    async fn follow(&self, client: &Client) {
+        let readers: Vec<_> = lock(&self.stores).iter().map(Reader::of).collect();
+        let is_metadata_only = readers.iter().all(|reader| reader.store.is_metadata_only());
+        let follower = |namespace| {
+            let query = Query {
+                client,
+                source: &self.source,
+                namespace,
+                is_metadata_only,
+            };
+            Follower::new(query, &readers)
         };
-        stream::unfold(supervisor, |mut supervisor| async {
-            let events = supervisor.step().await;
-            Some((stream::iter(events.into_iter().flatten()), supervisor))
-        })
-        .flatten()
-        .boxed()
+        let mut namespaces = BTreeSet::new();
+        for reader in &readers {
+            match &reader.scope {
+                Scope::Cluster => return follower(None).run().await,
+                Scope::Namespaces(names) => namespaces.extend(names.iter().map(String::as_str)),
+            }
+        }
+        if namespaces.len() > 1 {
+            // An installation may have a Role in each namespace, and no ClusterRole for this kind.
+            follower(None).run_until_forbidden().await;
+            info!(
+                watch = self.source.name,
+                namespaces = namespaces.len(),
+                "no cluster-wide grant; using one watch for each namespace"
+            );
+        }
+        join_all(
+            namespaces
+                .into_iter()
+                .map(|name| follower(Some(name)).run()),
+        )
+        .await;
+        pending::<()>().await;
     }
+}
 
-    fn health(&self) -> MutexGuard<'_, BTreeMap<String, Health>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl fmt::Debug for Watches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watches").finish_non_exhaustive()
     }
 }
 
 impl Collector for Watches {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        // Two stores may have one name, and a series must not appear twice.
+        let mut series = BTreeMap::<_, Duration>::new();
+        for watch in lock(&self.all).iter() {
+            for store in lock(&watch.stores).iter() {
+                for (label, staleness) in store.health().staleness() {
+                    let worst = series.entry(label).or_default();
+                    *worst = staleness.max(*worst);
+                }
+            }
+        }
         let mut metric = encoder.encode_descriptor(
             "watch_staleness_seconds",
             "How long a watch has been cut off from the API server; 0 while it is current.",
             None,
             MetricType::Gauge,
         )?;
-        for (name, health) in self.health().iter() {
-            let seconds = match health {
-                Health::Stale { since } => since.elapsed().as_secs_f64(),
-                Health::Current | Health::Absent => 0.0,
-            };
+        for (label, staleness) in series {
             metric
-                .encode_family(&[("watch", name.as_str())])?
-                .encode_gauge(&seconds)?;
+                .encode_family(&[("watch", label.as_str())])?
+                .encode_gauge(&staleness.as_secs_f64())?;
         }
         Ok(())
     }
 }
-
-type Attempt<K> = BoxStream<'static, watcher::Result<Event<K>>>;
-
-/// Replaces kube's watcher whenever it fails. Left alone it would resume without a word, so that
-/// nobody could tell a watch that has recovered from one that has not.
-struct Supervisor<K> {
-    name: String,
-    watches: Watches,
-    start: Box<dyn FnMut() -> Attempt<K> + Send>,
-    attempt: Option<Attempt<K>>,
-    started: Instant,
-    pause: Duration,
-    /// kube sends `Init` before it has asked anything. It is held back until there is an answer.
-    owes_init: bool,
-    /// The failure last logged, so that an outage is not one line for every retry.
-    complaint: Option<String>,
-}
-
-impl<K> Supervisor<K> {
-    async fn step(&mut self) -> [Option<Event<K>>; 2] {
-        let Some(attempt) = &mut self.attempt else {
-            sleep(self.pause).await;
-            self.attempt = Some((self.start)());
-            self.started = Instant::now();
-            return [None, None];
-        };
-        let event = match attempt.next().await {
-            Some(Ok(Event::Init)) => {
-                self.owes_init = true;
-                None
-            }
-            Some(Ok(Event::InitDone)) => {
-                self.note_listed();
-                Some(Event::InitDone)
-            }
-            Some(Ok(event)) => Some(event),
-            Some(Err(error)) if is_not_served(&error) => {
-                self.give_up_attempt();
-                self.note_absent().then_some(Event::InitDone)
-            }
-            Some(Err(error)) => {
-                self.give_up_attempt();
-                self.note_failure(&error);
-                None
-            }
-            None => {
-                self.give_up_attempt();
-                None
-            }
-        };
-        let init = event.is_some() && std::mem::take(&mut self.owes_init);
-        [init.then_some(Event::Init), event]
-    }
-
-    fn give_up_attempt(&mut self) {
-        self.attempt = None;
-        // A list that hung until its timeout proves nothing.
-        let worked = !self.owes_init && self.started.elapsed() >= PROVEN_AFTER;
-        self.pause = if worked {
-            FIRST_PAUSE
-        } else {
-            (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)
-        };
-    }
-
-    fn note_listed(&mut self) {
-        let before = self.set_health(Health::Current);
-        if self.complaint.take().is_some() || before == Some(Health::Absent) {
-            info!(watch = self.name, "the watch is current");
-        }
-    }
-
-    /// Returns whether this is news.
-    fn note_absent(&mut self) -> bool {
-        self.complaint = None;
-        let news = self.set_health(Health::Absent) != Some(Health::Absent);
-        if news {
-            info!(
-                watch = self.name,
-                "the cluster does not have this resource; reading it as empty until it does"
-            );
-        }
-        news
-    }
-
-    fn note_failure(&mut self, error: &watcher::Error) {
-        if let Some(health @ (Health::Current | Health::Absent)) =
-            self.watches.health().get_mut(&self.name)
-        {
-            let since = Instant::now();
-            *health = Health::Stale { since };
-        }
-        let complaint = explain(error);
-        if matches!(error, watcher::Error::WatchError(status) if status.code == 410) {
-            debug!(watch = self.name, "the watch has expired; listing again");
-        } else if self.complaint.as_ref() != Some(&complaint) {
-            warn!(
-                watch = self.name,
-                error = complaint,
-                "the watch failed; keeping what it last saw, and retrying"
-            );
-            self.complaint = Some(complaint);
-        }
-    }
-
-    fn set_health(&self, health: Health) -> Option<Health> {
-        self.watches.health().insert(self.name.clone(), health)
-    }
-}
-
-/// By the code alone: for an unknown API group the reply is plain text, with no reason in it.
-fn is_not_served(error: &watcher::Error) -> bool {
-    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
-}
-
-#[cfg(test)]
-mod tests;

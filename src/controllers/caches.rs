@@ -55,11 +55,14 @@ pub fn start(
         rules.clone(),
         registry,
     );
-    tokio::spawn(leadership.while_leading(move || {
-        let keepers = inventories.namespaces().map(|namespace| {
-            Keeper::new(client.clone(), namespace).run(inventories.clone(), rules.clone())
-        });
-        join_all(keepers).map(drop)
-    }));
+    cluster.tasks.spawn(
+        "caches",
+        leadership.while_leading(move || {
+            let keepers = inventories.namespaces().map(|namespace| {
+                Keeper::new(client.clone(), namespace).run(inventories.clone(), rules.clone())
+            });
+            join_all(keepers).map(drop)
+        }),
+    );
     lender
 }

@@ -29,7 +29,7 @@ use self::issuing::Authority;
 use self::renewal::Policy;
 use self::serving::{Pair, Serving};
 use crate::cluster::Cluster;
-use crate::runtime::Readiness;
+use crate::runtime::{Readiness, Tasks};
 
 /// Certificates hold whole seconds, and each renewal is a write to the API server.
 const SHORTEST_OVERLAP: Duration = Duration::from_secs(1);
@@ -147,11 +147,12 @@ pub async fn start(
     options: &Options,
     cluster: Option<&Cluster>,
     readiness: &Readiness,
+    tasks: &Tasks,
     registry: &mut Registry,
 ) -> Result<Arc<dyn ResolvesServerCert>, Error> {
     let serving = Arc::new(Serving::new(registry));
     if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
-        files::start(certificate, key, serving.clone()).await?;
+        files::start(certificate, key, serving.clone(), tasks).await?;
     } else if let Some(cluster) = cluster {
         let policy = options.policy(&cluster.namespace)?;
         managed::start(options, policy, cluster, readiness, serving.clone());

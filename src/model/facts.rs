@@ -162,7 +162,7 @@ impl<'a> Identity<'a> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Runner {
     pub name: String,
     pub uid: String,
@@ -291,7 +291,7 @@ fn split_workflow_ref(text: &str) -> (&str, &str) {
     (path.rsplit('/').next().unwrap_or_default(), reference)
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct WorkflowPod {
     pub runner: String,
     pub devices: Vec<String>,
@@ -314,7 +314,7 @@ impl WorkflowPod {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
     pub labels: BTreeMap<String, String>,

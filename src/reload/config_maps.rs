@@ -44,8 +44,9 @@ pub fn start(cluster: &Cluster, last_good: &str, live: Live, ready: Gate) {
         known: BTreeMap::new(),
         listing: BTreeMap::new(),
         unlisted: namespaces,
+        is_ready: false,
     };
-    tokio::spawn(tracker.run(store, ready));
+    cluster.tasks.spawn("rules", tracker.run(store, ready));
 }
 
 struct Tracker {
@@ -56,6 +57,7 @@ struct Tracker {
     /// The lists under way, by namespace.
     listing: BTreeMap<String, Vec<Trimmed<ConfigMap>>>,
     unlisted: BTreeSet<String>,
+    is_ready: bool,
 }
 
 struct Known {
@@ -83,7 +85,7 @@ impl Tracker {
                         next_sync = Instant::now();
                     }
                     if self.unlisted.is_empty() && self.known.values().all(|known| known.source.problem.is_none()) {
-                        ready.open();
+                        self.become_ready(&ready);
                     }
                 }
                 () = tokio::time::sleep_until(next_sync), if sync.is_terminated() && self.unlisted.is_empty() => {
@@ -93,7 +95,7 @@ impl Tracker {
                 result = &mut sync => match result {
                     Ok(stored) => {
                         block_in_place(|| self.adopt(stored));
-                        ready.open();
+                        self.become_ready(&ready);
                     }
                     Err(error) => {
                         warn!(%error, "cannot sync the last good rules; retrying");
@@ -214,7 +216,17 @@ impl Tracker {
         }
     }
 
+    fn become_ready(&mut self, ready: &Gate) {
+        if !std::mem::replace(&mut self.is_ready, true) {
+            self.publish();
+            ready.open();
+        }
+    }
+
     fn publish(&self) {
+        if !self.is_ready {
+            return;
+        }
         self.live.publish(
             self.known
                 .values()

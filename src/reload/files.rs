@@ -2,14 +2,16 @@
 //!
 //! Polling the contents sees every way of saving a file, symlink swaps and network mounts included.
 
-use std::{path::PathBuf, thread, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
+use tokio::{task::block_in_place, time::sleep};
 use tracing::info;
 
 use super::{Live, Source};
 use crate::{
     reload::disk::{self, File},
     rules,
+    runtime::Tasks,
     text::diagnostic,
 };
 
@@ -22,7 +24,7 @@ const SETTLE: Duration = Duration::from_millis(30);
 pub struct Error(String);
 
 /// At the start there are no last good rules to fall back on, so broken ones are an error.
-pub fn start(paths: Vec<PathBuf>, live: Live) -> Result<(), Error> {
+pub fn start(paths: Vec<PathBuf>, live: Live, tasks: &Tasks) -> Result<(), Error> {
     let files = disk::find_files(&paths);
     let loaded: Vec<_> = files.iter().map(disk::load_file).collect();
     if loaded.iter().any(rules::Loaded::is_broken) {
@@ -36,16 +38,16 @@ pub fn start(paths: Vec<PathBuf>, live: Live) -> Result<(), Error> {
         .map(|(file, loaded)| with(file, None, loaded))
         .collect();
     publish(&known, &live);
-    thread::spawn(move || {
+    tasks.spawn("rule files", async move {
         loop {
-            thread::sleep(POLL);
-            let files = disk::find_files(&paths);
+            sleep(POLL).await;
+            let files = block_in_place(|| disk::find_files(&paths));
             if files.iter().eq(known.iter().map(|(file, _)| file)) {
                 continue;
             }
-            thread::sleep(SETTLE);
-            if files == disk::find_files(&paths) {
-                known = refresh(known, files);
+            sleep(SETTLE).await;
+            if files == block_in_place(|| disk::find_files(&paths)) {
+                known = block_in_place(|| refresh(known, files));
                 publish(&known, &live);
             }
         }

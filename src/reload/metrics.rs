@@ -18,6 +18,7 @@ type Labels = [(&'static str, Arc<str>); 2];
 pub struct RuleMetrics {
     hits: Family<Labels, Counter>,
     errors: Family<Labels, Counter>,
+    skips: Family<Labels, Counter>,
 }
 
 impl RuleMetrics {
@@ -33,18 +34,28 @@ impl RuleMetrics {
             "Admissions on which a rule failed",
             metrics.errors.clone(),
         );
+        registry.register(
+            "rule_skips",
+            "Admissions that left a rule out because a fact that it needs was not known",
+            metrics.skips.clone(),
+        );
         metrics
     }
 
     pub fn hit(&self, rule: &Rule) {
-        self.hits.get_or_create(&labels(rule)).inc();
+        count(&self.hits, rule);
     }
 
     pub fn error(&self, rule: &Rule) {
-        self.errors.get_or_create(&labels(rule)).inc();
+        count(&self.errors, rule);
     }
 
-    pub(super) fn forget_removed(&self, old: &RuleSet, new: &RuleSet) {
+    #[allow(dead_code)]
+    pub fn skipped(&self, rule: &Rule) {
+        count(&self.skips, rule);
+    }
+
+    pub(super) fn follow(&self, old: &RuleSet, new: &RuleSet) {
         let all = |rules: &RuleSet| {
             rules
                 .members()
@@ -53,14 +64,22 @@ impl RuleMetrics {
                 .collect::<HashSet<_>>()
         };
         let (old, new) = (all(old), all(new));
-        for gone in old.difference(&new) {
-            self.hits.remove(gone);
-            self.errors.remove(gone);
+        for family in [&self.hits, &self.errors, &self.skips] {
+            for gone in old.difference(&new) {
+                family.remove(gone);
+            }
+            // An alert on `increase` misses the first count of a series that did not start at zero.
+            for added in new.difference(&old) {
+                drop(family.get_or_create(added));
+            }
         }
-        // An alert on `increase` misses the first error of a series that did not start at zero.
-        for added in new.difference(&old) {
-            drop(self.errors.get_or_create(added));
-        }
+    }
+}
+
+/// An admission may outlast its rule, and must not bring the series back.
+fn count(family: &Family<Labels, Counter>, rule: &Rule) {
+    if let Some(counter) = family.get(&labels(rule)) {
+        counter.inc();
     }
 }
 

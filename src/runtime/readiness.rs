@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use tokio::sync::watch;
 
 /// Ready once every gate is open, and from then on: a replica that loses the API server is still
 /// of use, and all replicas would lose it together. Make the gates before the server starts.
@@ -21,7 +22,7 @@ struct Inner {
 #[derive(Clone)]
 pub struct Gate {
     waiting_for: Arc<str>,
-    open: Arc<AtomicBool>,
+    open: watch::Sender<bool>,
 }
 
 /// What the gates that are still shut wait for.
@@ -33,11 +34,24 @@ impl Readiness {
     pub fn gate(&self, waiting_for: &str) -> Gate {
         let gate = Gate {
             waiting_for: waiting_for.into(),
-            open: Arc::default(),
+            open: watch::Sender::new(false),
         };
         let mut gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
         gates.push(gate.clone());
         gate
+    }
+
+    /// Returns once the gates that there are now are all open.
+    pub async fn wait(&self) {
+        let gates = self
+            .0
+            .gates
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        for gate in gates {
+            drop(gate.open.subscribe().wait_for(|is_open| *is_open).await);
+        }
     }
 
     pub fn check(&self) -> Result<(), NotReady> {
@@ -47,7 +61,7 @@ impl Readiness {
         let gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
         let shut: Vec<&str> = gates
             .iter()
-            .filter(|gate| !gate.open.load(Ordering::Acquire))
+            .filter(|gate| !*gate.open.borrow())
             .map(|gate| &*gate.waiting_for)
             .collect();
         if !shut.is_empty() {
@@ -60,7 +74,7 @@ impl Readiness {
 
 impl Gate {
     pub fn open(&self) {
-        self.open.store(true, Ordering::Release);
+        self.open.send_replace(true);
     }
 }
 

@@ -1,6 +1,17 @@
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
-use super::*;
+use k8s_openapi::{
+    api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
+use tokio::time::sleep;
+
+use super::{
+    candidate::{LEASE_SECONDS, Observer, RETRY, TERM},
+    *,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -49,10 +60,13 @@ async fn work_runs_once_in_each_unbroken_run_of_terms() {
         term,
         working: working.clone(),
     };
-    tokio::spawn(leadership.while_leading(move || {
-        counter.fetch_add(1, Ordering::Relaxed);
-        std::future::pending()
-    }));
+    Tasks::default().spawn(
+        "work",
+        leadership.while_leading(move || {
+            counter.fetch_add(1, Ordering::Relaxed);
+            std::future::pending()
+        }),
+    );
     sleep(SECOND).await;
     assert!(!is_working());
 

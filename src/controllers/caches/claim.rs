@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
-use kube::api::ApiResource;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::storage::Origin;
 use crate::{
-    cluster::view::Trim,
+    cluster::store::{Source, Trim},
     engine::Want,
     model::{pod, quantity::Quantity},
     rules::Pool,
@@ -89,11 +88,8 @@ impl Key {
 
 impl Trim for Claim {
     const WATCH: &'static str = "cache-claims";
-    const SELECTOR: &'static str = "podtailor.dev/cache,app.kubernetes.io/managed-by=podtailor";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::PersistentVolumeClaim>(&())
-    }
+    const SOURCE: Source = Source::new("claims", "v1", "persistentvolumeclaims")
+        .labels("podtailor.dev/cache,app.kubernetes.io/managed-by=podtailor");
 
     /// Damage reads the safe way: what was once used is no spare, and half a holder still holds.
     fn trim(object: &Value) -> Option<Self> {

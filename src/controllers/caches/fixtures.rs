@@ -8,10 +8,15 @@ use serde_json::{Value, json};
 use super::{
     Claim,
     claim::{Holder, Key, Phase},
-    inventory::{ByName, Inventory},
+    inventory::Inventory,
     pods::{JobPod, Runner},
 };
-use crate::{cluster::view::Trim, engine::Want, model::pod::HOSTNAME_LABEL, rules::Pool};
+use crate::{
+    cluster::store::{ByName, Trim},
+    engine::Want,
+    model::pod::HOSTNAME_LABEL,
+    rules::Pool,
+};
 
 pub fn time(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()

@@ -1,15 +1,12 @@
 //! What the watches have delivered, as snapshots that the pure functions can walk.
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    mem,
-    sync::{Arc, Mutex, PoisonError},
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
-use futures::StreamExt;
-use kube::runtime::watcher::Event;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{
     Claim,
@@ -20,16 +17,13 @@ use super::{
 use crate::{
     cluster::{
         Cluster,
-        view::{self, Trim, Trimmed},
+        store::{ByName, Scope, Store, Trim, Unlisted},
     },
     runtime::Gate,
 };
 
 /// Past this a replica serves without its pools: one namespace with no Role must not stop every job.
 const READINESS_PATIENCE: Duration = Duration::from_secs(10);
-const READINESS_POLL: Duration = Duration::from_millis(50);
-
-pub type ByName<T> = Arc<BTreeMap<String, Arc<T>>>;
 
 /// One namespace and the cluster around it. Each part may lag behind the others.
 #[derive(Clone, Default)]
@@ -69,111 +63,74 @@ impl Inventory {
 }
 
 pub struct Inventories {
-    namespaces: BTreeMap<String, Namespaced>,
-    volumes: Mirror<Volume>,
-    classes: Mirror<Class>,
-    nodes: Mirror<Node>,
-}
-
-struct Namespaced {
-    claims: Mirror<Claim>,
-    runners: Mirror<Runner>,
-    job_pods: Mirror<JobPod>,
+    namespaces: BTreeSet<String>,
+    claims: Store<Claim>,
+    runners: Store<Runner>,
+    job_pods: Store<JobPod>,
+    volumes: Store<Volume>,
+    classes: Store<Class>,
+    nodes: Store<Node>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("its namespace is not a --runner-namespace")]
     Outside,
-    #[error("podtailor has not been able to list {0} yet; check its permissions")]
-    Unlisted(String),
+    #[error(transparent)]
+    Unlisted(#[from] Unlisted),
 }
 
 impl Inventories {
     pub fn start(cluster: &Cluster, namespaces: &[String], ready: Gate) -> Arc<Self> {
-        let mut watched = BTreeMap::new();
-        for name in namespaces {
-            watched.entry(name.clone()).or_insert_with(|| Namespaced {
-                claims: Mirror::start(cluster, Some(name)),
-                runners: Mirror::start(cluster, Some(name)),
-                job_pods: Mirror::start(cluster, Some(name)),
-            });
-        }
+        let (watches, scope) = (&cluster.watches, || Scope::namespaces(namespaces));
         let inventories = Arc::new(Self {
-            namespaces: watched,
-            volumes: Mirror::start(cluster, None),
-            classes: Mirror::start(cluster, None),
-            nodes: Mirror::start(cluster, None),
+            namespaces: namespaces.iter().cloned().collect(),
+            claims: watches.store(scope()),
+            runners: watches.store(scope()),
+            job_pods: watches.store(scope()),
+            volumes: watches.store(Scope::Cluster),
+            classes: watches.store(Scope::Cluster),
+            nodes: watches.store(Scope::Cluster),
         });
         let all = inventories.clone();
-        tokio::spawn(async move {
-            let listed = async {
-                while all.namespaces().any(|name| all.of(name).is_err()) {
-                    sleep(READINESS_POLL).await;
-                }
-            };
-            timeout(READINESS_PATIENCE, listed).await.ok();
+        cluster.tasks.spawn_finite("cache readiness", async move {
+            timeout(READINESS_PATIENCE, all.listed()).await.ok();
             ready.open();
         });
         inventories
     }
 
+    async fn listed(&self) {
+        self.claims.listed().await;
+        self.runners.listed().await;
+        self.job_pods.listed().await;
+        self.volumes.listed().await;
+        self.classes.listed().await;
+        self.nodes.listed().await;
+    }
+
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
-        self.namespaces.keys().map(String::as_str)
+        self.namespaces.iter().map(String::as_str)
     }
 
     pub fn of(&self, namespace: &str) -> Result<Inventory, Unavailable> {
-        let own = self.namespaces.get(namespace).ok_or(Unavailable::Outside)?;
+        if !self.namespaces.contains(namespace) {
+            return Err(Unavailable::Outside);
+        }
         Ok(Inventory {
             namespace: namespace.to_owned(),
-            claims: own.claims.snapshot()?,
-            runners: own.runners.snapshot()?,
-            job_pods: own.job_pods.snapshot()?,
-            volumes: self.volumes.snapshot()?,
-            classes: self.classes.snapshot()?,
-            nodes: self.nodes.snapshot()?,
+            claims: snapshot(&self.claims, namespace)?,
+            runners: snapshot(&self.runners, namespace)?,
+            job_pods: snapshot(&self.job_pods, namespace)?,
+            volumes: snapshot(&self.volumes, "")?,
+            classes: snapshot(&self.classes, "")?,
+            nodes: snapshot(&self.nodes, "")?,
         })
     }
 }
 
-/// `None` until the first list. A snapshot costs nothing, unless an event arrives while it is in use.
-struct Mirror<T>(Arc<Mutex<Option<ByName<T>>>>);
-
-impl<T: Trim> Mirror<T> {
-    fn start(cluster: &Cluster, namespace: Option<&str>) -> Self {
-        let mirror = Self(Arc::default());
-        let (writer, mut listing) = (Self(mirror.0.clone()), Vec::new());
-        tokio::spawn(view::events(cluster, namespace).for_each(move |event| {
-            writer.take(event, &mut listing);
-            std::future::ready(())
-        }));
-        mirror
-    }
-
-    fn take(&self, event: Event<Trimmed<T>>, listing: &mut Vec<Trimmed<T>>) {
-        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (name, value) = match event {
-            Event::Init => return listing.clear(),
-            Event::InitApply(object) => return listing.push(object),
-            Event::InitDone => return *current = Some(by_name(mem::take(listing))),
-            Event::Apply(object) => (object.metadata.name, object.value),
-            Event::Delete(object) => (object.metadata.name, None),
-        };
-        if let Some((objects, name)) = current.as_mut().map(Arc::make_mut).zip(name) {
-            match value {
-                Some(value) => objects.insert(name, value),
-                None => objects.remove(&name),
-            };
-        }
-    }
-
-    fn snapshot(&self) -> Result<ByName<T>, Unavailable> {
-        let current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        (current.clone()).ok_or_else(|| Unavailable::Unlisted(T::resource().plural))
-    }
-}
-
-pub fn by_name<T>(objects: Vec<Trimmed<T>>) -> ByName<T> {
-    let named = |object: Trimmed<T>| object.metadata.name.zip(object.value);
-    Arc::new(objects.into_iter().filter_map(named).collect())
+fn snapshot<T: Trim>(store: &Store<T>, namespace: &str) -> Result<ByName<T>, Unlisted> {
+    store
+        .check(namespace)
+        .map(|()| store.in_namespace(namespace))
 }

@@ -69,7 +69,10 @@ impl Keeper {
 
     async fn pass(&mut self, inventory: Inventory, rules: &Live) {
         let snapshot = rules.snapshot();
-        let pools = Pools::of(&snapshot.rules, &inventory.namespace);
+        let Some(rules) = snapshot.rules_for(&inventory.namespace) else {
+            return;
+        };
+        let pools = Pools::of(rules, &inventory.namespace);
         let has_broken_rules = snapshot.warnings(&inventory.namespace).next().is_some();
         let make_plan = |inventory: &Inventory| {
             plan::plan(&Situation {

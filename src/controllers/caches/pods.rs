@@ -1,12 +1,15 @@
 //! What the pools need to know of runners and workflow pods.
 
-use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
-use kube::api::ApiResource;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{cluster::view::Trim, engine::Want, model::pod, text::json::Json};
+use crate::{
+    cluster::store::{Source, Trim},
+    engine::Want,
+    text::json::Json,
+};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Runner {
     pub uid: String,
     pub node: Option<String>,
@@ -14,11 +17,7 @@ pub struct Runner {
 
 impl Trim for Runner {
     const WATCH: &'static str = "cache-runners";
-    const SELECTOR: &'static str = "actions-ephemeral-runner=True";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Pod>(&())
-    }
+    const SOURCE: Source = Source::RUNNER_PODS;
 
     fn trim(pod: &Value) -> Option<Self> {
         Some(Self {
@@ -29,7 +28,7 @@ impl Trim for Runner {
 }
 
 /// A pod that the hooks made.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct JobPod {
     pub uid: String,
     pub created: Timestamp,
@@ -42,11 +41,7 @@ pub struct JobPod {
 
 impl Trim for JobPod {
     const WATCH: &'static str = "cache-workflow-pods";
-    const SELECTOR: &'static str = pod::RUNNER_LABEL;
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Pod>(&())
-    }
+    const SOURCE: Source = Source::HOOK_PODS;
 
     fn trim(pod: &Value) -> Option<Self> {
         let metadata = &pod["metadata"];

@@ -3,8 +3,6 @@
 //! For a `WaitForFirstConsumer` class, the volume controller never matches a static volume, and
 //! `selected-node` only starts a provisioner. So a static volume is asked for by its name.
 
-use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
-use kube::api::ApiResource;
 use serde_json::Value;
 
 use super::{
@@ -12,13 +10,13 @@ use super::{
     topology::{Node, Reach},
 };
 use crate::{
-    cluster::view::Trim,
+    cluster::store::{Source, Trim},
     model::{pod, quantity::Quantity},
     rules::Pool,
     text::json::Json,
 };
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Volume {
     pub reach: Reach,
     /// The namespace and name of the claim that it is bound to, or kept for.
@@ -31,11 +29,7 @@ pub struct Volume {
 
 impl Trim for Volume {
     const WATCH: &'static str = "cache-volumes";
-    const SELECTOR: &'static str = "";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::PersistentVolume>(&())
-    }
+    const SOURCE: Source = Source::new("volumes", "v1", "persistentvolumes");
 
     fn trim(volume: &Value) -> Option<Self> {
         let spec = &volume["spec"];
@@ -65,7 +59,7 @@ impl Volume {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Class {
     name: String,
     created: String,
@@ -76,11 +70,7 @@ pub struct Class {
 
 impl Trim for Class {
     const WATCH: &'static str = "cache-classes";
-    const SELECTOR: &'static str = "";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<storage::StorageClass>(&())
-    }
+    const SOURCE: Source = Source::new("classes", "storage.k8s.io/v1", "storageclasses");
 
     fn trim(class: &Value) -> Option<Self> {
         let metadata = &class["metadata"];

@@ -1,21 +1,22 @@
 //! The requests that the pools make. Its reads are current, unlike the inventory.
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
-    core::Request,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+    },
 };
 use serde_json::{Value, json};
 
 use super::{
     Claim,
     claim::Holder,
-    inventory::{ByName, by_name},
     pods::{JobPod, Runner},
     topology::Node,
 };
 use crate::{
-    cluster::view::{Trim, Trimmed},
+    cluster::store::{self, ByName, Source, Trim},
     model::pod::RUNNER_LABEL,
 };
 
@@ -57,34 +58,54 @@ impl Store {
         &self.namespace
     }
 
-    fn api<T: Trim>(&self) -> Api<Trimmed<T>> {
-        Api::namespaced_with(self.client.clone(), &self.namespace, &T::resource())
+    fn api(&self) -> Api<DynamicObject> {
+        let resource = ApiResource::erase::<PersistentVolumeClaim>(&());
+        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
+    }
+
+    async fn list<T: Trim>(
+        &self,
+        source: Source,
+        namespace: Option<&str>,
+    ) -> Result<ByName<T>, Error> {
+        let listed = store::list(&self.client, &source, namespace).await;
+        let listed = listed.map_err(failed_to("list", source.plural))?;
+        Ok(ByName::new(
+            listed
+                .into_iter()
+                .map(|(key, object)| (key.name, object))
+                .collect(),
+        ))
     }
 
     pub async fn claims(&self) -> Result<ByName<Claim>, Error> {
-        list(self.api(), ListParams::default().labels(Claim::SELECTOR)).await
+        self.list(Claim::SOURCE, Some(&self.namespace)).await
     }
 
     pub async fn nodes(&self) -> Result<ByName<Node>, Error> {
-        let api = Api::all_with(self.client.clone(), &Node::resource());
-        list(api, ListParams::default()).await
+        self.list(Node::SOURCE, None).await
     }
 
     pub async fn claim(&self, name: &str) -> Result<Option<Claim>, Error> {
-        let found = self.api::<Claim>().get_opt(name).await;
+        let found = self.api().get_opt(name).await;
         let found = found.map_err(failed_to("read the claim", name))?;
-        Ok(found.and_then(|claim| claim.value.as_deref().cloned()))
+        Ok(found.and_then(|claim| Claim::trim(&json!(claim))))
     }
 
     /// Whether the runner exists, or a pod of its job that mounts the claim.
     pub async fn is_in_use(&self, claim: &Claim, holder: &Holder) -> Result<bool, Error> {
-        let named = ListParams::default().fields(&format!("metadata.name={}", holder.name));
-        let runners = list::<Runner>(self.api(), named).await?;
+        let namespace = Some(self.namespace.as_str());
+        let runners = self
+            .list::<Runner>(
+                Source::new("runner", "v1", "pods").named(&holder.name),
+                namespace,
+            )
+            .await?;
         if runners.values().any(|runner| runner.uid == holder.uid) {
             return Ok(true);
         }
-        let labelled = ListParams::default().labels(&format!("{RUNNER_LABEL}={}", holder.name));
-        let pods = list::<JobPod>(self.api(), labelled).await?;
+        let labelled = JobPod::SOURCE.with_labels(format!("{RUNNER_LABEL}={}", holder.name));
+        let pods = self.list::<JobPod>(labelled, namespace).await?;
         Ok(pods.values().any(|pod| pod.claims.contains(&claim.name)))
     }
 
@@ -92,7 +113,7 @@ impl Store {
     pub async fn annotate(&self, claim: &Claim, annotations: &Value) -> Result<bool, Error> {
         let metadata = json!({"resourceVersion": claim.version, "annotations": annotations});
         let patch = Patch::Merge(json!({"metadata": metadata}));
-        let (api, params) = (self.api::<Claim>(), PatchParams::default());
+        let (api, params) = (self.api(), PatchParams::default());
         let result = api.patch(&claim.name, &params, &patch).await;
         unless_changed(result).map_err(failed_to("update the claim", &claim.name))
     }
@@ -103,14 +124,15 @@ impl Store {
             uid: Some(claim.uid.clone()),
             resource_version: Some(claim.version.clone()),
         });
-        let result = self.api::<Claim>().delete(&claim.name, &params).await;
+        let result = self.api().delete(&claim.name, &params).await;
         unless_changed(result).map_err(failed_to("delete the claim", &claim.name))
     }
 
     /// Can be repeated.
     pub async fn create(&self, manifest: &Value) -> Result<(), Error> {
         let send = async {
-            let request = Request::new(self.api::<Claim>().resource_url())
+            let request = Claim::SOURCE
+                .request(Some(&self.namespace))
                 .create(&PostParams::default(), manifest.to_string().into_bytes())
                 .map_err(kube::Error::BuildRequest)?;
             self.client.request::<DynamicObject>(request).await
@@ -120,13 +142,6 @@ impl Store {
             result => result.map(drop).map_err(failed_to("create", "a claim")),
         }
     }
-}
-
-/// With no `resourceVersion` and no limit, a list is consistent and whole.
-async fn list<T: Trim>(api: Api<Trimmed<T>>, params: ListParams) -> Result<ByName<T>, Error> {
-    let listed = api.list(&params).await;
-    let listed = listed.map_err(failed_to("list", &T::resource().plural))?;
-    Ok(by_name(listed.items))
 }
 
 fn unless_changed<T>(result: kube::Result<T>) -> kube::Result<bool> {

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::api::ApiResource;
 use serde_json::Value;
 
 use crate::{
-    cluster::view::Trim,
+    cluster::store::{Source, Trim},
     model::{pod, quantity::Quantity},
     text::json::Json,
 };
@@ -26,7 +24,7 @@ const ZONE_LABELS: [[&str; 2]; 2] = [
 /// How the topology keys of local disks end: `kubernetes.io/hostname`, `topology.topolvm.io/node`, `openebs.io/nodename`.
 const NODE_KEY_ENDINGS: [&str; 3] = ["/hostname", "/node", "/nodename"];
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Node {
     pub name: String,
     labels: BTreeMap<String, String>,
@@ -38,11 +36,7 @@ pub struct Node {
 
 impl Trim for Node {
     const WATCH: &'static str = "cache-nodes";
-    const SELECTOR: &'static str = "";
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<core::Node>(&())
-    }
+    const SOURCE: Source = Source::NODES;
 
     fn trim(node: &Value) -> Option<Self> {
         let taints = node["spec"]["taints"].items().iter();
@@ -148,7 +142,7 @@ fn tolerates(toleration: &Value, taint: &Value) -> bool {
 }
 
 /// Where a volume can be mounted.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Reach {
     terms: Vec<Value>,
     /// A node's label, and the values that it may have, with `__` between them.

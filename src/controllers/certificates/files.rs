@@ -9,6 +9,7 @@ use time::OffsetDateTime;
 use tracing::warn;
 
 use super::serving::{self, Pair, Serving};
+use crate::runtime::Tasks;
 
 /// Reading two small files again sees every kind of change, a swapped symlink included.
 const POLL: Duration = Duration::from_secs(1);
@@ -31,7 +32,12 @@ pub enum Error {
 }
 
 /// Fails unless the files can be served now. Later, bad files leave the last good pair in place.
-pub async fn start(chain: &Path, key: &Path, serving: Arc<Serving>) -> Result<(), Error> {
+pub async fn start(
+    chain: &Path,
+    key: &Path,
+    serving: Arc<Serving>,
+    tasks: &Tasks,
+) -> Result<(), Error> {
     let mut files = Files {
         chain: chain.into(),
         key: key.into(),
@@ -39,7 +45,7 @@ pub async fn start(chain: &Path, key: &Path, serving: Arc<Serving>) -> Result<()
         serving,
     };
     files.reload().await?;
-    tokio::spawn(files.follow());
+    tasks.spawn("certificate files", files.follow());
     Ok(())
 }
 
@@ -126,7 +132,7 @@ mod tests {
             std::fs::write(&chain_path, chain).unwrap();
             std::fs::write(&key_path, key).unwrap();
             let serving = Arc::new(Serving::new(&mut Registry::default()));
-            let result = start(&chain_path, &key_path, serving).await;
+            let result = start(&chain_path, &key_path, serving, &Tasks::default()).await;
             let error = result.unwrap_err().to_string();
             assert!(
                 error.contains(cause) && error.contains("tls.crt"),

@@ -12,10 +12,8 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
-use kube::core::PartialObjectMeta;
-use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -26,17 +24,48 @@ use super::serving::Serving;
 use super::x509::{Certificate, write_bundle};
 use super::{Options, issuing};
 use crate::{
-    cluster::{Cluster, client::explain},
-    runtime::{Gate, Readiness},
+    cluster::{
+        Cluster,
+        client::explain,
+        store::{Scope, Source, Trim},
+    },
+    runtime::{Gate, Readiness, pauses},
 };
 
 /// Watches report changes at once. This is for what falls due with time.
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
-const RETRY: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// Bounds the rate of requests, should another controller insist on another `caBundle`.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 /// Changes that one pass answers together: more than three fresh lists yield.
 const BATCH: usize = 64;
+
+const REGISTRATIONS: &str = "admissionregistration.k8s.io/v1";
+const MUTATING: Source = Source::new(
+    "mutating-webhook",
+    REGISTRATIONS,
+    "mutatingwebhookconfigurations",
+);
+const VALIDATING: Source = Source::new(
+    "validating-webhook",
+    REGISTRATIONS,
+    "validatingwebhookconfigurations",
+);
+
+/// The watches only say when to look. Each pass reads the objects afresh.
+#[derive(PartialEq)]
+struct Version(Value);
+
+impl Trim for Version {
+    const WATCH: &'static str = "tls-secret";
+    const SOURCE: Source = Source::new(Self::WATCH, "v1", "secrets");
+    const METADATA_ONLY: bool = true;
+
+    fn trim(object: &Value) -> Option<Self> {
+        Some(Self(object["metadata"]["resourceVersion"].clone()))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -60,23 +89,27 @@ pub fn start(
     serving: Arc<Serving>,
 ) {
     let Cluster {
-        client,
-        namespace,
-        watches,
-        ..
+        client, namespace, ..
     } = cluster;
     let name = &options.webhook_configuration;
     let mutating = Registration::new::<MutatingWebhookConfiguration>(client, name);
     let validating = Registration::new::<ValidatingWebhookConfiguration>(client, name);
 
-    let named = |name| watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let secrets = Api::<PartialObjectMeta<Secret>>::namespaced(client.clone(), namespace);
-    let secret = watches.events("tls-secret", secrets, named(&options.tls_secret));
-    let configurations = stream::select(
-        watches.events("mutating-webhook", mutating.api.clone(), named(name)),
-        watches.events("validating-webhook", validating.api.clone(), named(name)),
-    );
-    let changes = stream::select(secret.map(drop), configurations.map(drop));
+    let changes = |source: Source, name, scope| {
+        let store = cluster
+            .watches
+            .store_from::<Version>(source.named(name), scope);
+        stream::select(store.changes().map(drop), store.health_changes())
+    };
+    let changes = stream::select_all([
+        changes(
+            Version::SOURCE,
+            &options.tls_secret,
+            Scope::namespaces([namespace]),
+        ),
+        changes(MUTATING, name, Scope::Cluster),
+        changes(VALIDATING, name, Scope::Cluster),
+    ]);
 
     let keeper = Keeper {
         secrets: Api::namespaced(client.clone(), namespace),
@@ -90,7 +123,7 @@ pub fn start(
         published: Sighting::default(),
         stored: Sighting::default(),
     };
-    tokio::spawn(keeper.run(changes));
+    cluster.tasks.spawn("certificates", keeper.run(changes));
 }
 
 struct Keeper {
@@ -118,13 +151,16 @@ impl Keeper {
     async fn run(mut self, changes: impl Stream<Item = ()>) {
         let mut changes = std::pin::pin!(changes.ready_chunks(BATCH));
         let interval = (self.policy.overlap / 4).min(LONGEST_WAIT);
-        let mut complaint = None;
+        let (mut complaint, mut pauses) = (None, pauses(FIRST_PAUSE, LONGEST_PAUSE));
         loop {
             let result = self.pass().await;
+            if result.is_ok() {
+                pauses.reset();
+            }
             let wait = match result {
                 Ok(Pass::Settled) => interval,
                 Ok(Pass::Again) => Duration::ZERO,
-                Err(_) => RETRY.min(interval),
+                Err(_) => pauses.next_pause().min(interval),
             };
             let error = result.err().map(|error| explain(&error));
             if error.is_some() && error != complaint {

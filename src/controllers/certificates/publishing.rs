@@ -22,7 +22,7 @@ pub enum Error {
 
 /// One webhook configuration, by kind and name.
 pub struct Registration {
-    pub api: Api<DynamicObject>,
+    api: Api<DynamicObject>,
     name: String,
     /// For messages.
     pub title: String,

@@ -55,6 +55,12 @@ impl Podtailor {
         }
     }
 
+    /// For the chart's service account.
+    #[allow(dead_code, reason = "the tests and the benchmark each use a part")]
+    pub fn kubeconfig(&self) -> &std::path::Path {
+        &self.kubeconfig
+    }
+
     /// Replicas are numbered in the order of their start, and keep their number when they stop.
     pub fn replica(&self, number: usize) -> Arc<Replica> {
         self.replicas.lock().unwrap()[number].clone()

@@ -7,7 +7,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
     sync::{
         Mutex,
-        atomic::{AtomicU16, Ordering},
+        atomic::{AtomicU32, Ordering},
     },
     thread,
 };
@@ -16,13 +16,18 @@ use super::{balancer::Endpoints, eventually};
 
 /// How much of its log a replica shows when a test fails.
 const LINES_ON_FAILURE: usize = 40;
+const FIRST_PORT: u32 = 20_000;
+const PORTS: u32 = 12_000;
 
 /// For another process to listen on. It lies below the ports that Linux hands out, any of which
 /// could go to someone else before that process binds it.
-fn unused_address() -> SocketAddr {
-    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
-    (0..10_000)
-        .map(|_| SocketAddr::from(([127, 0, 0, 1], NEXT_PORT.fetch_add(1, Ordering::Relaxed))))
+pub fn unused_address() -> SocketAddr {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Two test runs on one machine start far apart.
+    let start = std::process::id() % 100 * 120;
+    (0..PORTS)
+        .map(|_| FIRST_PORT + (start + TRIED.fetch_add(1, Ordering::Relaxed)) % PORTS)
+        .map(|port| SocketAddr::from(([127, 0, 0, 1], u16::try_from(port).unwrap())))
         .find(|address| TcpListener::bind(address).is_ok())
         .expect("no free port on loopback")
 }
