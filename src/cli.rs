@@ -4,6 +4,7 @@ mod apply;
 mod caches;
 mod check;
 mod doctor;
+mod import;
 mod input;
 mod render;
 mod schema;
@@ -34,6 +35,8 @@ enum Command {
     Apply(Box<apply::Options>),
     /// Load rules and report every problem
     Check(check::Options),
+    /// Turn hook templates into rules that give the same pod
+    Import(import::Options),
     /// Run test cases against rules, with no cluster
     Test(test::Options),
     /// Check an installation from outside, ending with a dry-run pod
@@ -76,6 +79,7 @@ impl Command {
             Self::Serve(options) => block_on(serve::run(*options)).map(|()| true),
             Self::Apply(options) => apply::run(&options),
             Self::Check(options) => check::run(&options),
+            Self::Import(options) => import::run(&options),
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),

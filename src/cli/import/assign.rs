@@ -1,0 +1,201 @@
+//! Decides which templates are imported, and for which scale sets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Options,
+    convert::Converted,
+    find::{Holder, Inventory, Mount},
+    scale_set::ScaleSet,
+};
+use crate::text::{
+    diagnostic::{Fault, Problem},
+    yaml::Trail,
+};
+
+pub struct Import {
+    pub name: String,
+    /// Where the template came from, for a comment.
+    pub source: String,
+    /// Globs of scale sets, by namespace. No globs stand for all scale sets.
+    pub targets: BTreeMap<Option<String>, BTreeSet<String>>,
+    pub converted: Converted,
+}
+
+/// The scale sets that mount each key, by the position of its holder.
+type Users = BTreeMap<(usize, String), Vec<ScaleSet>>;
+
+pub fn templates(inventory: Inventory, options: &Options) -> (Vec<Import>, Vec<Problem>) {
+    let Inventory {
+        holders,
+        mounts,
+        mut problems,
+    } = inventory;
+    let mut users = users(&holders, mounts, &mut problems);
+    let mut imports = Vec::new();
+    for (position, mut holder) in holders.into_iter().enumerate() {
+        let is_mounted = |key: &String| users.contains_key(&(position, key.clone()));
+        let has_several = holder.templates.len() > 1;
+        for key in chosen_keys(&holder, is_mounted, options, &mut problems) {
+            let Some(mut template) = holder.templates.remove(&key) else {
+                continue;
+            };
+            problems.append(&mut template.problems);
+            if holder.kind == "Secret" {
+                let message = "this template comes from a Secret, and its rules go in a ConfigMap";
+                let help = "before you apply them, replace each secret value with a `secretKeyRef`";
+                problems.push(warning(&holder.place, message, help));
+            }
+            let scale_sets = users.remove(&(position, key.clone()));
+            let mut targets = BTreeMap::<_, BTreeSet<_>>::new();
+            for ScaleSet { name, namespace } in
+                scale_sets.unwrap_or_else(|| holder.scale_sets.clone())
+            {
+                if let Some(name) = name {
+                    targets.entry(namespace).or_default().insert(name);
+                }
+            }
+            let stem = key.rsplit_once('.').map_or(&*key, |(stem, _)| stem);
+            imports.push(Import {
+                name: if has_several {
+                    format!("{}-{stem}", holder.name)
+                } else {
+                    holder.name.clone()
+                },
+                source: match &holder.namespace {
+                    _ if key.is_empty() => holder.place.clone(),
+                    Some(namespace) => {
+                        format!("{} {namespace}/{}, key {key}", holder.kind, holder.name)
+                    }
+                    None => format!("{} {}, key {key}", holder.kind, holder.name),
+                },
+                targets,
+                converted: template.converted,
+            });
+        }
+    }
+    if let (Some(key), true) = (&options.key, imports.is_empty()) {
+        let message = format!("no ConfigMap or Secret has a hook template under the key `{key}`");
+        problems.push(error(
+            "--key",
+            &message,
+            "name a key that has `metadata` or `spec` at its top",
+        ));
+    }
+    if !options.files.is_empty() {
+        settle_scale_sets(&mut imports, &options.scale_sets, &mut problems);
+    }
+    (imports, problems)
+}
+
+fn users(holders: &[Holder], mounts: Vec<Mount>, problems: &mut Vec<Problem>) -> Users {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (position, holder) in holders.iter().enumerate() {
+        by_name
+            .entry((&*holder.kind, &*holder.name))
+            .or_default()
+            .push(position);
+    }
+    let mut users = Users::new();
+    for Mount {
+        scale_set,
+        keys,
+        place,
+    } in mounts
+    {
+        // In a projected volume the last source wins.
+        let found = keys.iter().rev().find_map(|mounted| {
+            let mut named = by_name.get(&(mounted.kind, &*mounted.name))?.iter();
+            let position = named.find(|&&position| {
+                let holder = &holders[position];
+                let namespaces = holder.namespace.as_ref().zip(scale_set.namespace.as_ref());
+                namespaces.is_none_or(|(a, b)| a == b)
+                    && holder.templates.contains_key(&mounted.key)
+            })?;
+            Some((*position, mounted.key.clone()))
+        });
+        if let Some(found) = found {
+            users.entry(found).or_default().push(scale_set);
+        } else if let Some(mounted) = keys.last() {
+            let message = format!(
+                "this scale set mounts the key `{}` of the {} {}, but no template was found there",
+                mounted.key, mounted.kind, mounted.name
+            );
+            let help = "check that the key exists; with files, give the file that has it too";
+            problems.push(warning(&place, &message, help));
+        }
+    }
+    users
+}
+
+/// The hooks read one file, so several templates in one place are never all for the same pod.
+fn chosen_keys(
+    holder: &Holder,
+    is_mounted: impl Fn(&String) -> bool,
+    options: &Options,
+    problems: &mut Vec<Problem>,
+) -> Vec<String> {
+    let all: Vec<_> = holder.templates.keys().cloned().collect();
+    if let Some(key) = options.key.as_ref().filter(|_| !holder.kind.is_empty()) {
+        return all.into_iter().filter(|other| other == key).collect();
+    }
+    if options.files.is_empty() || all.iter().any(&is_mounted) {
+        return all.into_iter().filter(is_mounted).collect();
+    }
+    if all.len() > 1 {
+        let message = format!(
+            "the {} {} holds several templates: {}",
+            holder.kind,
+            holder.name,
+            all.join(", ")
+        );
+        let help = "import each with --key KEY --scale-set GLOB, or also give the scale sets that mount them";
+        problems.push(error(&holder.place, &message, help));
+        return Vec::new();
+    }
+    all
+}
+
+/// `--scale-set` is for the only template, or else for those that the files assign to none.
+fn settle_scale_sets(imports: &mut [Import], given: &[String], problems: &mut Vec<Problem>) {
+    let is_only = imports.len() == 1;
+    let mut unassigned = Vec::new();
+    for import in imports {
+        if import.targets.is_empty() || (is_only && !given.is_empty()) {
+            import.targets = [(None, given.iter().cloned().collect())].into();
+            unassigned.push(import.source.as_str());
+        }
+    }
+    match unassigned[..] {
+        [first, _, ..] => {
+            let message = format!(
+                "several templates would apply to the same pods: {}",
+                unassigned.join("; ")
+            );
+            let help = "import each on its own with --scale-set GLOB, or also give the scale sets that mount them";
+            problems.push(error(first, &message, help));
+        }
+        [source] if given.is_empty() => {
+            let message =
+                "nothing says which scale sets this template is for, so its rule takes all";
+            problems.push(warning(source, message, "name them with --scale-set GLOB"));
+        }
+        [] if !given.is_empty() && problems.is_empty() => {
+            let message = "the files name each template's scale sets, so this option has no effect";
+            problems.push(warning(
+                "--scale-set",
+                message,
+                "leave it out, or import one template",
+            ));
+        }
+        _ => {}
+    }
+}
+
+fn warning(place: &str, message: &str, help: &str) -> Problem {
+    Problem::of(place, Fault::warning(&Trail::Root, message).advise(help))
+}
+
+fn error(place: &str, message: &str, help: &str) -> Problem {
+    Problem::of(place, Fault::error(&Trail::Root, message).advise(help))
+}
