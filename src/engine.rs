@@ -1,12 +1,18 @@
 //! Decides what becomes of a pod. Synchronous, with no I/O: `serve`, `apply` and `test` all call [`decide`].
 //!
 //! ```text
-//! select ──▶ each rule in turn ──▶ placement ──▶ repair ──▶ defects ──▶ advice
+//! select ──▶ each rule's actions ──▶ placement ──▶ repair ──▶ defects ──▶ validations ──▶ advice
+//!                     ▲                                            │
+//!                     └────────── without a rule that failed ◀─────┘
 //! ```
 
+mod accounts;
+mod action;
 mod advice;
+pub mod busy_runner;
 mod caches;
 mod defects;
+mod host_ports;
 mod inherit;
 mod journal;
 mod placement;
@@ -17,23 +23,30 @@ pub mod reservation;
 mod run;
 pub mod scenario;
 mod select;
+mod settle;
 pub mod step_job;
 mod subject;
 #[cfg(test)]
 mod tests;
+mod validate;
+
+use std::{sync::LazyLock, time::SystemTime};
 
 use serde_json::Value;
 
+use self::{accounts::Accounts, journal::Journal, subject::Subject};
 pub use self::{
+    accounts::Effort,
     caches::{Loans, Want},
     journal::{Denial, Status},
 };
-use self::{journal::Journal, subject::Subject};
 use crate::{
     model::{
+        context::{Context, Given},
         facts::{Facts, Identity, Topic},
         pod::Kind,
     },
+    patch::writes::Writes,
     rules::{Rule, RuleSet},
     text::json::Json,
 };
@@ -55,12 +68,38 @@ pub struct Admission<'a> {
     pub headroom: bool,
     /// Also report the rules that did not match, and why not.
     pub explain: bool,
+    pub context: &'a dyn Context,
+    pub effort: Effort,
+    /// When the request came.
+    pub now: SystemTime,
+}
+
+impl<'a> Admission<'a> {
+    /// With no requester, no context, no clock and no options.
+    pub fn new(pod: &'a Value, namespace: &'a str, facts: &'a Facts) -> Self {
+        static NO_CONTEXT: LazyLock<Given> = LazyLock::new(Given::default);
+        Self {
+            pod,
+            namespace,
+            user_info: &Value::Null,
+            facts,
+            loans: None,
+            require_match: false,
+            headroom: false,
+            explain: false,
+            context: &*NO_CONTEXT,
+            effort: Effort::Full,
+            now: SystemTime::UNIX_EPOCH,
+        }
+    }
 }
 
 /// What the caller must fetch, or give up on, before it asks again.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
     Fact(Topic),
+    /// [`Effort::Full`], on a thread that may be kept busy.
+    Time,
     /// Claims for `pod`, which is the result so far.
     Claims {
         wants: Vec<Want>,
@@ -72,8 +111,10 @@ pub enum Need {
 pub struct Outcome<'r> {
     pub verdict: Verdict<'r>,
     pub reports: Vec<(&'r Rule, Status)>,
-    /// None of them holds a pod's variables or a patch's values.
+    /// None of them holds a pod's variables.
     pub warnings: Vec<String>,
+    rules: &'r [Rule],
+    writes: Writes,
 }
 
 #[derive(Debug)]
@@ -85,11 +126,29 @@ pub enum Verdict<'r> {
 
 impl<'r> Outcome<'r> {
     pub fn unchanged() -> Self {
+        Journal::new(&[], false).close(None)
+    }
+
+    /// A refusal that is no rule's.
+    pub fn refused(reason: &str) -> Self {
         Self {
-            verdict: Verdict::Unchanged,
-            reports: Vec::new(),
-            warnings: Vec::new(),
+            verdict: Verdict::Denied(Denial::of_no_rule(reason)),
+            ..Self::unchanged()
         }
+    }
+
+    /// Each path that a rule wrote, in order. A list's entry goes by its name or key.
+    #[allow(dead_code)]
+    pub fn writes(&self) -> impl Iterator<Item = (String, &'r Rule)> {
+        let writes = self.writes.all().into_iter();
+        writes.filter_map(|(path, rank)| Some((path, self.rules.get(rank)?)))
+    }
+
+    /// The rules that wrote `path`, or anything above or below it.
+    #[allow(dead_code)]
+    pub fn writers(&self, path: &str) -> Vec<&'r Rule> {
+        let ranks = self.writes.writers(path).into_iter();
+        ranks.filter_map(|rank| self.rules.get(rank)).collect()
     }
 
     pub fn applied(&self) -> impl Iterator<Item = &'r Rule> {
@@ -101,33 +160,46 @@ impl<'r> Outcome<'r> {
 }
 
 pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcome<'r>, Need> {
+    let mut accounts = Accounts::new(admission.effort);
+    let outcome = decide_within(rules, admission, &mut accounts);
+    accounts.confirm().and(outcome)
+}
+
+fn decide_within<'r>(
+    rules: &'r RuleSet,
+    admission: Admission<'_>,
+    accounts: &mut Accounts,
+) -> Result<Outcome<'r>, Need> {
     let subject = Subject::new(admission);
-    let mut journal = Journal::new(admission.explain);
+    let mut journal = Journal::new(rules.all(), admission.explain);
     if let Identity::Disputed(warning) =
         Identity::of(admission.pod, admission.namespace, admission.user_info)
     {
         journal.warn(warning);
     }
-    let selected = select::rules(rules, &subject, &mut journal)?;
+    let selected = select::rules(rules, |_| true, &subject, &mut journal, accounts)?;
     if journal.denial.is_some() {
         return Ok(journal.close(None));
     }
-    let Some(mut pod) = run::rules(selected, &subject, &mut journal) else {
+    let Some(mut pod) = settle::rules(selected.rules, &subject, &mut journal, accounts) else {
         return Ok(journal.close(None));
     };
-
-    if admission.require_match && subject.kind == Some(Kind::Workflow) && !journal.has_match() {
+    if admission.require_match
+        && subject.kind == Some(Kind::Workflow)
+        && journal.applied().next().is_none()
+    {
         journal.denial = Some(Denial::of_no_rule(
             "no rule matches this workflow pod, and --require-match is on",
         ));
+        return Ok(journal.close(None));
     }
-    caches::attach_claims(&mut pod, &subject, &mut journal)?;
+    caches::attach_claims(&mut pod, &subject, &mut journal, accounts)?;
     match subject.kind {
-        _ if journal.denial.is_some() => {}
-        Some(Kind::Runner) => reservation::gate(rules, &mut pod, &subject, &mut journal),
+        Some(Kind::Runner) => reservation::gate(rules, &mut pod, &subject, &mut journal, accounts),
         Some(Kind::Workflow) => reservation::hand_over(&mut pod, &subject, &mut journal),
         _ => {}
     }
+    validate::pod(&pod, &selected.undecided, &subject, &mut journal, accounts)?;
     if pod == *admission.pod {
         return Ok(journal.close(None));
     }

@@ -38,16 +38,21 @@ pub enum Variable {
     Runner,
     ScaleSet,
     Job,
+    /// The whole pod's, in a validation.
+    Requests,
+    Limits,
 }
 
 impl Variable {
-    const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Object,
         Self::Container,
         Self::Env,
         Self::Runner,
         Self::ScaleSet,
         Self::Job,
+        Self::Requests,
+        Self::Limits,
     ];
 
     /// How expressions spell it.
@@ -59,6 +64,8 @@ impl Variable {
             Self::Runner => "runner",
             Self::ScaleSet => "scaleSet",
             Self::Job => "job",
+            Self::Requests => "requests",
+            Self::Limits => "limits",
         }
     }
 }
@@ -84,6 +91,11 @@ impl Expression {
 
     pub fn source(&self) -> &str {
         self.0.source()
+    }
+
+    /// Each path that it spells out under a variable, up to the first index.
+    pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
+        self.0.paths()
     }
 
     pub fn holds(&self, scope: &dyn Scope) -> Result<bool, Error> {

@@ -1,5 +1,7 @@
 //! What Kubernetes and ARC mean: pods, quantities, sizes, facts about a job, and podtailor's own labels.
 
+pub mod budget;
+pub mod context;
 pub mod facts;
 pub mod names;
 pub mod pod;

@@ -4,3 +4,4 @@ pub mod diff;
 pub mod json_patch;
 pub mod merge;
 pub mod schema;
+pub mod writes;

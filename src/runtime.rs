@@ -13,6 +13,6 @@ pub use self::{
     crypto::crypto,
     pacing::{Pauses, RateLimit, pauses},
     readiness::{Gate, Readiness},
-    slow_work::SlowWork,
+    slow_work::{SlowWork, Turn},
     tasks::Tasks,
 };

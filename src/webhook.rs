@@ -62,33 +62,30 @@ impl Webhook {
     async fn answer(&self, request: &Request, started: Instant, timeout: Duration) -> Response {
         let snapshot = self.rules.snapshot();
         let (outcome, facts) = match request.creation() {
-            Some(("", "Pod")) => {
-                let (outcome, facts) = self
+            Some(("", "Pod") | ("batch", "Job")) => {
+                let admitted = self
                     .admitter
                     .admit(&snapshot.rules, request, started, timeout)
                     .await;
-                (outcome, Some(facts))
+                (admitted.outcome, Some(admitted.facts))
             }
-            Some(("batch", "Job")) => (
-                engine::step_job::decide(
-                    &snapshot.rules,
-                    &request.object,
-                    request.namespace(),
-                    &request.user_info,
-                ),
-                None,
-            ),
             _ => (engine::Outcome::unchanged(), None),
         };
+        let kind = Kind::of(&request.object).filter(|_| facts.is_some() && request.kind() == "Pod");
         let mut answer = match &outcome.verdict {
             Verdict::Unchanged => Answer::allow(&request.uid),
             Verdict::Changed(object) => {
                 Answer::patch(&request.uid, &diff::between(&request.object, object))
             }
+            // ARC fails a runner for good on a 403 or a 422, and tries again on any other code.
+            Verdict::Denied(denial) if kind == Some(Kind::Runner) => {
+                Answer::refuse_for_now(&request.uid, denial.to_string())
+            }
             Verdict::Denied(denial) => Answer::deny(&request.uid, denial.to_string()),
         };
-        let is_ours = facts.is_some() && Kind::of(&request.object).is_some();
-        let broken = snapshot.warnings(request.namespace()).filter(|_| is_ours);
+        let broken = snapshot
+            .warnings(request.namespace())
+            .filter(|_| kind.is_some());
         answer.warn(outcome.warnings.iter().map(String::as_str).chain(broken));
         self.reporter
             .decision(request, &outcome, facts.as_ref(), started);

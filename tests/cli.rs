@@ -58,7 +58,7 @@ fn apply_shows_why_each_rule_did_or_did_not_apply_and_a_diff() {
 fn each_output_format_gives_the_same_pod_and_nothing_else() {
     let recording = "tests/recordings/hooks-0.7.0-workflow.json";
     let output = |format| {
-        run(&format!("podtailor apply --rules examples/gpu.yaml --rules tests/hook-templates --scale-set gpu-a -o {format} - < {recording}"), &[]).stdout
+        run(&format!("podtailor apply --rules examples/gpu.yaml --rules tests/hook-templates/bare.yaml --scale-set gpu-a -o {format} - < {recording}"), &[]).stdout
     };
     let json: Value = serde_json::from_str(&output("json")).unwrap();
     let mut patched = serde_json::from_str::<Value>(&fs::read_to_string(recording).unwrap())
@@ -104,7 +104,11 @@ fn check_reports_every_problem_of_every_file() {
 #[test]
 fn the_exit_status_tells_wrong_input_from_wrong_usage() {
     for (line, code, said) in [
-        ("check examples tests/hook-templates", 0, "ok: "),
+        (
+            "check examples tests/hook-templates/configmap.yaml",
+            0,
+            "ok: ",
+        ),
         ("check TMP", 1, "has no .yaml"),
         ("check TMP/absent.yaml", 1, "TMP/absent.yaml"),
         ("serve --rules TMP/absent.yaml", 1, "TMP/absent.yaml"),

@@ -71,6 +71,9 @@ pub struct Options {
     /// A variable of the job's container
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = FACTS)]
     env: Vec<(String, String)>,
+    /// The Namespace and ConfigMaps that rules read
+    #[arg(long, value_name = "FILE", help_heading = FACTS)]
+    context: Vec<PathBuf>,
 }
 
 const FACTS: &str = "Facts, which a cluster would supply";
@@ -132,14 +135,17 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
 
 impl Options {
     fn given(&self) -> Result<Given, input::Error> {
-        let objects = self
-            .runner
-            .iter()
-            .map(|path| input::read(path, Path::new("")))
-            .collect::<Result<Vec<_>, _>>()?;
+        let read_all = |paths: &[PathBuf]| {
+            let files = paths.iter().map(|path| input::read(path, Path::new("")));
+            files
+                .collect::<Result<Vec<_>, _>>()
+                .map(|objects| objects.concat())
+        };
         let text = |value: &Option<String>| value.clone().unwrap_or_default();
         Ok(Given {
-            objects: objects.concat(),
+            objects: read_all(&self.runner)?,
+            context: read_all(&self.context)?,
+            now: Some(std::time::SystemTime::now()),
             namespace: self.namespace.clone(),
             scale_set: self.scale_set.clone(),
             node: self.node.clone(),

@@ -16,6 +16,11 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     let Some(loaded) = load(&options.paths) else {
         return Ok(false);
     };
+    if loaded.refusals().next().is_some() {
+        let errors = render::count(loaded.refusals().count(), "error");
+        anstream::eprintln!("the rules load, but can never work as written: {errors}");
+        return Ok(false);
+    }
     let warnings = if loaded.problems.is_empty() {
         String::new()
     } else {

@@ -40,8 +40,8 @@ pub fn explanation(scenario: &Scenario, rules: &RuleSet, outcome: &Outcome<'_>) 
     if !scenario.is_creation {
         lines.push("podtailor acts only on CREATE".to_owned());
     } else if scenario.object["kind"] == "Job" {
-        lines.push("rules apply to a Job's pod, not to the Job, which is only labelled if some rule has `pods: step`".to_owned());
-    } else if rules.members().is_empty() {
+        lines.push("rules change a Job's pod, not the Job; the Job is labelled if some rule has `pods: step`, and refused if one denies the step".to_owned());
+    } else if rules.all().is_empty() {
         lines.push("there are no rules".to_owned());
     } else {
         lines.extend(rule_lines(rules, outcome));
@@ -117,20 +117,14 @@ fn heading(scenario: &Scenario) -> Vec<String> {
 }
 
 fn rule_lines(rules: &RuleSet, outcome: &Outcome<'_>) -> Vec<String> {
-    let statuses: HashMap<*const Rule, _> = outcome
-        .reports
-        .iter()
-        .map(|(rule, status)| (std::ptr::from_ref(*rule), status))
-        .collect();
-    let width = rules
-        .members()
-        .iter()
-        .map(|member| member.rule.name.chars().count())
-        .max()
-        .unwrap_or_default();
+    let reports = outcome.reports.iter();
+    let statuses: HashMap<_, _> = reports.map(|(rule, status)| (rule.rank, status)).collect();
+    let widths = rules.all().iter().map(|rule| rule.name.chars().count());
+    let width = widths.max().unwrap_or_default();
     let line = |rule: &Rule| {
-        let (style, mark, text) = match statuses.get(&std::ptr::from_ref(rule)) {
+        let (style, mark, text) = match statuses.get(&rule.rank) {
             Some(Status::Applied) => (GOOD, '✓', "applied".to_owned()),
+            Some(Status::Validated) => (GOOD, '✓', "its validations hold".to_owned()),
             Some(Status::Audited(finding)) => (NOTE, '~', format!("audit: {finding}")),
             Some(Status::Refused) => (BAD, '✗', "denies the pod".to_owned()),
             Some(Status::Failed(cause)) => (BAD, '✗', format!("failed: {cause}")),
@@ -138,11 +132,13 @@ fn rule_lines(rules: &RuleSet, outcome: &Outcome<'_>) -> Vec<String> {
             Some(Status::Unmatched(reason)) => (FAINT, '·', format!("no match: {reason}")),
             None => (FAINT, '·', "not run, since the pod is denied".to_owned()),
         };
-        format!("  {style}{mark} {:width$}{style:#}  {text}", rule.name)
+        let line = format!("  {style}{mark} {:width$}{style:#}  {text}", rule.name);
+        match rule.description() {
+            Some(description) => {
+                format!("{line}\n    {:width$}  {FAINT}{description}{FAINT:#}", "")
+            }
+            None => line,
+        }
     };
-    rules
-        .members()
-        .iter()
-        .map(|member| line(&member.rule))
-        .collect()
+    rules.all().iter().map(line).collect()
 }

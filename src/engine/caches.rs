@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 use ring::digest;
 use serde_json::{Value, json};
 
-use super::{Need, Subject, journal::Journal};
+use super::{Need, Subject, accounts::Accounts, journal::Journal};
 use crate::{
     model::{
         facts::{Gap, Topic},
         pod::{self, Kind},
     },
+    patch::writes::Writes,
     rules::{Cache, Pool},
     text::json::Json,
 };
@@ -52,7 +53,7 @@ fn volume_name(cache: &Cache) -> String {
     format!("cache-{}", cache.pool.name)
 }
 
-pub fn mount(caches: &[Cache], pod: &mut Value, subject: &Subject<'_>) {
+pub fn mount(caches: &[Cache], pod: &mut Value, subject: &Subject<'_>, writes: &Writes) {
     // A step may land on another node than its job, where the job's claim cannot follow.
     for cache in caches
         .iter()
@@ -62,6 +63,14 @@ pub fn mount(caches: &[Cache], pod: &mut Value, subject: &Subject<'_>) {
         let Some(job) = pod::job_container_mut(pod) else {
             return;
         };
+        writes.note(&[
+            "spec",
+            "containers",
+            pod::JOB_CONTAINER,
+            "volumeMounts",
+            &cache.mount_path,
+        ]);
+        writes.note(&["spec", "volumes", &name]);
         put(
             job.make(&["volumeMounts"]),
             "mountPath",
@@ -87,23 +96,44 @@ pub fn attach_claims(
     pod: &mut Value,
     subject: &Subject<'_>,
     journal: &mut Journal<'_>,
+    accounts: &mut Accounts,
 ) -> Result<(), Need> {
-    let declared = journal
-        .applied()
-        .filter_map(|rule| rule.native())
-        .flat_map(|rule| &rule.caches);
-    let mut caches: BTreeMap<_, _> = declared.map(|cache| (volume_name(cache), cache)).collect();
-    caches.retain(|name, _| awaits_claim(pod, name));
-    if caches.is_empty() {
+    let declared = journal.applied().flat_map(|rule| {
+        rule.caches
+            .iter()
+            .map(move |cache| (volume_name(cache), (rule, cache)))
+    });
+    let mut declared: BTreeMap<_, _> = declared.collect();
+    declared.retain(|name, (rule, _)| {
+        awaits_claim(pod, name) && !journal.is_overruled(rule, &format!("/spec/volumes/{name}"))
+    });
+    if declared.is_empty() {
         return Ok(());
     }
-    let Some(loans) = subject.loans else {
-        let wants = caches
+    let may_set = |field: &str| {
+        let path = format!("/spec/securityContext/{field}");
+        declared
             .values()
-            .map(|cache| {
+            .any(|(rule, _)| !journal.is_overruled(rule, &path))
+    };
+    // Without the policy, the kubelet walks the whole cache before every job.
+    let mut defaults = vec![
+        ("fsGroup", json!(DEFAULT_GROUP)),
+        ("fsGroupChangePolicy", json!("OnRootMismatch")),
+    ];
+    defaults.retain(|(field, _)| may_set(field));
+    let mut paid_key = |rule, cache| {
+        accounts
+            .pay(rule, || key(cache, subject))
+            .unwrap_or_else(|over_budget| Ok(Err(over_budget)))
+    };
+    let Some(loans) = subject.loans else {
+        let wants = declared
+            .values()
+            .map(|&(rule, cache)| {
                 Ok(Want {
                     pool: cache.pool.clone(),
-                    key: key(cache, subject)?,
+                    key: paid_key(rule, cache)?,
                 })
             })
             .collect::<Result<_, _>>()?;
@@ -113,11 +143,11 @@ pub fn attach_claims(
         });
     };
     let mut misses = Vec::new();
-    for (name, cache) in caches {
+    for (name, (rule, cache)) in declared {
         let loan = loans.get(&cache.pool.name);
         // Without a key, a larger pool would not have helped.
         if loan.is_some_and(Result::is_err)
-            && let Ok(Ok(key)) = key(cache, subject)
+            && let Ok(Ok(key)) = paid_key(rule, cache)
         {
             misses.push(format!("{}={}", cache.pool.name, Want::digest(&key)));
         }
@@ -136,12 +166,12 @@ pub fn attach_claims(
         }
     }
     note_misses(pod, &misses);
-    let security = pod.make(&["spec", "securityContext"]).make_map();
-    security.entry("fsGroup").or_insert(DEFAULT_GROUP.into());
-    // Otherwise the kubelet walks the whole cache before every job.
-    security
-        .entry("fsGroupChangePolicy")
-        .or_insert("OnRootMismatch".into());
+    for (field, value) in defaults {
+        pod.make(&["spec", "securityContext"])
+            .make_map()
+            .entry(field)
+            .or_insert(value);
+    }
     Ok(())
 }
 
@@ -231,14 +261,8 @@ mod tests {
         loans: Option<&Loans>,
     ) -> Result<Outcome<'r>, Need> {
         let admission = Admission {
-            pod,
-            namespace: "ci",
-            user_info: &Value::Null,
-            facts,
             loans,
-            require_match: false,
-            headroom: false,
-            explain: false,
+            ..Admission::new(pod, "ci", facts)
         };
         decide(rules, admission)
     }

@@ -3,25 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::pod,
+    model::{budget, pod},
     patch::{
         merge::{self, fill_field},
         schema::POD,
+        writes::Writes,
     },
     rules::Inherit,
     text::json::Json,
 };
 
-/// With these, ARC or podtailor would take the pod for one of its own.
-const IDENTIFYING_KEYS: [&str; 6] = [
-    pod::IS_RUNNER_LABEL,
-    pod::RUNNER_LABEL,
-    "app.kubernetes.io/component",
-    "app.kubernetes.io/part-of",
-    "pod-template-hash",
-    "runner-spec-hash",
-];
-const IDENTIFYING_PREFIXES: [&str; 2] = ["actions.github.com/", "podtailor.dev/"];
 const WORK_PATH: &str = "/home/runner/_work";
 
 pub fn copy(
@@ -29,6 +20,7 @@ pub fn copy(
     runner: &Value,
     arrived: &Value,
     pod: &mut Value,
+    writes: &Writes,
 ) -> Result<(), merge::Error> {
     for (section, globs) in [
         ("labels", &inherit.labels),
@@ -36,28 +28,35 @@ pub fn copy(
     ] {
         for (key, value) in runner["metadata"][section]
             .entries()
-            .filter(|(key, _)| globs.matches(key) && !is_identifying(key))
+            .filter(|(key, _)| budget::matches(globs, key) && !pod::is_identifying(key))
         {
             pod.make(&["metadata", section])
                 .make_map()
                 .entry(key)
                 .or_insert_with(|| value.clone());
+            writes.inside(&["metadata", section, key], || {
+                writes.note_taken(value, &pod["metadata"][section][key]);
+            });
         }
     }
     for field in &inherit.spec {
+        budget::spend(budget::weight(&runner["spec"][field]))?;
         fill_field(
             pod.make(&["spec"]),
             POD.at(&["spec"]),
             field,
             &runner["spec"][field],
         )?;
+        writes.inside(&["spec", field], || {
+            writes.note_taken(&runner["spec"][field], &pod["spec"][field]);
+        });
     }
 
     let source = pod::container(runner, pod::RUNNER_CONTAINER);
     let env = source["env"]
         .items()
         .iter()
-        .filter(|variable| inherit.env.matches(variable["name"].text()));
+        .filter(|variable| budget::matches(&inherit.env, variable["name"].text()));
     let lists =
         json!({"env": env.collect::<Vec<_>>(), "volumeMounts": mounts(inherit, runner, pod)});
     let Some(job) = pod::job_container_mut(pod) else {
@@ -77,11 +76,13 @@ pub fn copy(
         .container
         .iter()
         .map(|field| (field, &source[field]));
-    fields
-        .chain(lists.entries())
-        .try_for_each(|(field, value)| {
-            fill_field(job, POD.at(&["spec", "containers"]).item(), field, value)
-        })
+    for (field, value) in fields.chain(lists.entries()) {
+        budget::spend(budget::weight(value))?;
+        fill_field(job, POD.at(&["spec", "containers"]).item(), field, value)?;
+        let keys = ["spec", "containers", pod::JOB_CONTAINER, field];
+        writes.inside(&keys, || writes.note_taken(value, &job[field]));
+    }
+    Ok(())
 }
 
 /// What the API server notes as "LimitRanger plugin set: cpu, memory request for container job; cpu limit for container job".
@@ -102,13 +103,6 @@ fn limit_range_defaults(pod: &Value) -> impl Iterator<Item = (&'static str, &str
         })
 }
 
-fn is_identifying(key: &str) -> bool {
-    IDENTIFYING_KEYS.contains(&key)
-        || IDENTIFYING_PREFIXES
-            .iter()
-            .any(|prefix| key.starts_with(prefix))
-}
-
 /// The mounts to give the job's container. Their volumes are added to `pod`.
 fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Vec<Value> {
     let offered = pod::container(runner, pod::RUNNER_CONTAINER)["volumeMounts"].items();
@@ -120,7 +114,8 @@ fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Vec<Value> {
     };
     let mut mounts = Vec::new();
     for mount in offered.iter().filter(|mount| {
-        inherit.volume_mounts.matches(mount["mountPath"].text()) && !is_work(&mount["name"])
+        budget::matches(&inherit.volume_mounts, mount["mountPath"].text())
+            && !is_work(&mount["name"])
     }) {
         let job = pod::container(pod, pod::JOB_CONTAINER);
         if job.is_null()

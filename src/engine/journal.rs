@@ -5,18 +5,23 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Outcome, Verdict};
-use crate::rules::{Mode, OnFailure, Rule};
+use crate::{
+    patch::writes::Writes,
+    rules::{OnFailure, Rule},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
     Applied,
+    /// It has only `validations`, and they hold.
+    Validated,
     /// What a rule in audit mode would have done.
     Audited(String),
-    /// It matched, and its `deny` refused the pod.
+    /// It matched, and its `deny` or a validation refused the pod.
     Refused,
     /// Why not. Only reported when asked to explain.
     Unmatched(String),
-    /// It needed this fact. Only reported when asked to explain, or when it refused the pod.
+    /// It needed a fact that is not known, for this reason.
     Missing(String),
     Failed(String),
 }
@@ -41,7 +46,10 @@ impl Denial<'_> {
     /// The denial as it may be logged.
     pub fn public(&self) -> String {
         match self.rule {
-            Some(rule) if self.is_private => format!("rule {}: its deny message", rule.name),
+            Some(rule) if self.is_private => format!(
+                "rule {}: its message, which may hold the pod's variables",
+                rule.name
+            ),
             _ => self.to_string(),
         }
     }
@@ -58,21 +66,43 @@ impl fmt::Display for Denial<'_> {
 
 #[derive(Clone)]
 pub struct Journal<'r> {
+    rules: &'r [Rule],
     explain: bool,
     reports: Vec<(&'r Rule, Status)>,
     warnings: Vec<String>,
+    pub writes: Writes,
     /// The first one.
     pub denial: Option<Denial<'r>>,
 }
 
 impl<'r> Journal<'r> {
-    pub fn new(explain: bool) -> Self {
+    pub fn new(rules: &'r [Rule], explain: bool) -> Self {
         Self {
+            rules,
             explain,
             reports: Vec::new(),
             warnings: Vec::new(),
+            writes: Writes::default(),
             denial: None,
         }
+    }
+
+    /// A journal to throw away, which knows who wrote what so far.
+    pub fn scratch(&self) -> Self {
+        Self {
+            writes: self.writes.clone(),
+            ..Self::new(self.rules, false)
+        }
+    }
+
+    pub fn rule(&self, rank: usize) -> Option<&'r Rule> {
+        self.rules.get(rank)
+    }
+
+    /// Whether `rule` is a tenant's, and the operator's rules wrote `path` after it.
+    pub fn is_overruled(&self, rule: &Rule, path: &str) -> bool {
+        let last_writer = || self.rule(self.writes.last_writer(path)?);
+        rule.is_tenants() && last_writer().is_some_and(|writer| !writer.is_tenants())
     }
 
     pub fn report(&mut self, rule: &'r Rule, status: Status) {
@@ -81,8 +111,7 @@ impl<'r> Journal<'r> {
 
     /// A report that takes the place of the rule's earlier one.
     pub fn revise(&mut self, rule: &'r Rule, status: Status) {
-        self.reports
-            .retain(|(other, _)| !std::ptr::eq(*other, rule));
+        self.reports.retain(|(other, _)| other.rank != rule.rank);
         self.report(rule, status);
     }
 
@@ -108,9 +137,9 @@ impl<'r> Journal<'r> {
     /// Refuses the pod or warns, as the rule's `onError` says.
     pub fn fail(&mut self, rule: &'r Rule, cause: String) {
         self.revise(rule, Status::Failed(cause.clone()));
-        if is_audit(rule) {
+        if rule.is_audit() {
             self.warn(format!("rule {} (audit) would fail: {cause}", rule.name));
-        } else if rule.on_error() == OnFailure::Skip {
+        } else if rule.on_error == OnFailure::Skip {
             self.warn(format!("rule {} was skipped: {cause}", rule.name));
         } else {
             self.deny(rule, cause, false);
@@ -124,10 +153,23 @@ impl<'r> Journal<'r> {
             .map(|(rule, _)| *rule)
     }
 
-    pub fn has_match(&self) -> bool {
+    pub fn has_failure(&self) -> bool {
         self.reports
             .iter()
-            .any(|(_, status)| matches!(status, Status::Applied | Status::Audited(_)))
+            .any(|(_, status)| matches!(status, Status::Failed(_)))
+    }
+
+    /// The rules that matched the pod and have run without a fault.
+    pub fn matched(&self) -> impl Iterator<Item = &'r Rule> {
+        let reports = self.reports.iter();
+        reports
+            .filter(|(_, status)| {
+                matches!(
+                    status,
+                    Status::Applied | Status::Validated | Status::Audited(_)
+                )
+            })
+            .map(|(rule, _)| *rule)
     }
 
     pub fn close(self, changed: Option<Value>) -> Outcome<'r> {
@@ -140,13 +182,10 @@ impl<'r> Journal<'r> {
             verdict,
             reports: self.reports,
             warnings: self.warnings,
+            rules: self.rules,
+            writes: self.writes,
         }
     }
-}
-
-pub fn is_audit(rule: &Rule) -> bool {
-    rule.native()
-        .is_some_and(|native| native.mode == Mode::Audit)
 }
 
 /// "a, b, c and 4 more": the API server cuts a warning at 256 characters.
@@ -157,4 +196,11 @@ pub fn some_of<T: AsRef<str>>(names: &[T]) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// "the rule a", or "the rules a, b".
+pub fn rule_names(rules: &[&Rule]) -> String {
+    let names: Vec<_> = rules.iter().map(|rule| &*rule.name).collect();
+    let noun = if names.len() == 1 { "rule" } else { "rules" };
+    format!("the {noun} {}", some_of(&names))
 }

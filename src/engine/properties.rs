@@ -219,7 +219,7 @@ proptest! {
         let scenario = Scenario::new(built_in("workflow-0.8"), if is_known { with_runner() } else { crate::engine::scenario::Given::default() }).unwrap();
         let seen = |explain| {
             let Scenario { object, namespace, facts, .. } = &scenario;
-            let admission = Admission { pod: object, namespace, user_info: &Value::Null, facts, loans: None, require_match: false, headroom: true, explain };
+            let admission = Admission { explain, ..Admission::new(object, namespace, facts) };
             let outcome = engine::decide(&rules, admission).unwrap();
             (outcome.applied().map(|rule| rule.name.clone()).collect::<Vec<_>>(), outcome.warnings)
         };

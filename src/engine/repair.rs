@@ -10,7 +10,12 @@ use super::{
     Subject,
     journal::{self, Journal},
 };
-use crate::{model::pod, text::json::Json};
+use crate::{model::pod, patch::writes::Writes, text::json::Json};
+
+/// What the next rule must find done. `mark` is where the last rule's writes begin.
+pub fn after_rule(pod: &mut Value, writes: &Writes, mark: usize) {
+    service_account::align_spellings(pod, writes, mark);
+}
 
 pub fn pod(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
     if subject.kind.is_none() {
@@ -22,8 +27,9 @@ pub fn pod(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
         arrived,
         "priorityClassName",
         &["priority", "preemptionPolicy"],
+        journal,
     );
-    forget_derived(pod, arrived, "runtimeClassName", &["overhead"]);
+    forget_derived(pod, arrived, "runtimeClassName", &["overhead"], journal);
     service_account::repair(pod, arrived);
     if pod::owning_job(arrived).is_some() {
         keep_sidecars_out(pod, arrived, journal);
@@ -33,12 +39,22 @@ pub fn pod(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
 
 /// The API server filled in `derived` from the old class, and rejects them beside a new one.
 /// It does not fill them in a third time, so they go only when the class changes.
-fn forget_derived(pod: &mut Value, arrived: &Value, class: &str, derived: &[&str]) {
-    if pod["spec"][class].text() != arrived["spec"][class].text() {
-        for field in derived {
-            if pod["spec"][field] == arrived["spec"][field] {
-                pod.make(&["spec"]).unset(field);
-            }
+fn forget_derived(
+    pod: &mut Value,
+    arrived: &Value,
+    class: &str,
+    derived: &[&str],
+    journal: &Journal<'_>,
+) {
+    if pod["spec"][class].text() == arrived["spec"][class].text() {
+        return;
+    }
+    let class_writer = journal.writes.last_writer(&format!("/spec/{class}"));
+    let class_writer = class_writer.and_then(|rank| journal.rule(rank));
+    for field in derived {
+        let is_operators = |rule| journal.is_overruled(rule, &format!("/spec/{field}"));
+        if pod["spec"][field] == arrived["spec"][field] && !class_writer.is_some_and(is_operators) {
+            pod.make(&["spec"]).unset(field);
         }
     }
 }

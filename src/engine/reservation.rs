@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     Admission, Status, Subject,
+    accounts::{Accounts, Effort},
     journal::{self, Journal},
     placement, select,
 };
 use crate::{
     model::{
+        budget,
         facts::Facts,
         pod::{self, HOSTNAME_LABEL, Kind},
         reservation::{GATE, HOME, RESERVATION_LABEL, SIZE_ANNOTATION, STATE_LABEL, State},
@@ -20,7 +22,7 @@ use crate::{
         merge::{self, Context},
         schema::POD,
     },
-    rules::{Headroom, Member, PlaceholderMetadata, Placement, Rule, RuleSet},
+    rules::{Action, CONSTRAINTS, Headroom, PlaceholderMetadata, Placement, Rule, RuleSet},
     text::json::Json,
 };
 
@@ -47,7 +49,14 @@ pub struct Plan {
 
 /// The controller asks the rules, and not the runner's annotations, since a job can create pods with any.
 pub fn plan(rules: &RuleSet, namespace: &str, runner: &Value) -> Option<Plan> {
-    draw_up(rules, namespace, runner, &mut Journal::new(false)).map(|(plan, _)| plan)
+    draw_up(
+        rules,
+        namespace,
+        runner,
+        &mut Journal::new(rules.all(), false),
+        &mut Accounts::new(Effort::Full),
+    )
+    .map(|(plan, _)| plan)
 }
 
 /// Every matching rule adds its constraints, and the last one sets the size and the metadata.
@@ -56,35 +65,24 @@ fn draw_up<'r>(
     namespace: &str,
     runner: &Value,
     journal: &mut Journal<'r>,
+    accounts: &mut Accounts,
 ) -> Option<(Plan, Vec<&'r Rule>)> {
-    let is_reached = |member: &&Member| {
-        member
-            .confined_to
-            .as_deref()
-            .is_none_or(|tenant| tenant == namespace)
-    };
-    let mut members = rules.with_headroom().filter(is_reached).peekable();
-    members.peek()?;
+    let mut reaching = rules
+        .with_headroom()
+        .filter(|rule| rule.reaches(namespace))
+        .peekable();
+    reaching.peek()?;
     let facts = Facts::of_runner_pod(runner);
-    let mut subject = Subject::new(Admission {
-        pod: runner,
-        namespace,
-        user_info: &Value::Null,
-        facts: &facts,
-        loans: None,
-        require_match: false,
-        headroom: true,
-        explain: false,
-    });
+    let mut subject = Subject::new(Admission::new(runner, namespace, &facts));
     // The runner stands in for its workflow pod, of which these rules read nothing.
     subject.kind = Some(Kind::Workflow);
 
     let (mut constraints, mut matched, mut last) = (json!({}), Vec::new(), None);
-    for member in members {
-        let rule = &*member.rule;
-        match constrain(rule, &subject, &constraints) {
+    for rule in reaching {
+        let constrained = accounts.pay(rule, || constrain(rule, &subject, &constraints));
+        match constrained.and_then(|result| result.map_err(|error| error.to_string())) {
             Ok(None) => {}
-            Ok(Some((headroom, _))) if journal::is_audit(rule) => {
+            Ok(Some((headroom, _))) if rule.is_audit() => {
                 let finding = format!("would hold the runner until {} is reserved", headroom.size);
                 journal.warn(format!("rule {} (audit) {finding}", rule.name));
                 journal.revise(rule, Status::Audited(finding));
@@ -92,17 +90,17 @@ fn draw_up<'r>(
             Ok(Some((headroom, narrowed))) => {
                 constraints = narrowed;
                 matched.push(rule);
-                last = Some((member, headroom));
+                last = Some((rule, headroom));
             }
             // `onError` has its say on the workflow pod, which meets the same error.
             Err(error) => {
                 journal.warn(format!("rule {} reserves no room: {error}", rule.name));
-                journal.revise(rule, Status::Failed(error.to_string()));
+                journal.revise(rule, Status::Failed(error));
             }
         }
     }
-    let (member, headroom) = last?;
-    let metadata = permitted_metadata(member, headroom, journal);
+    let (rule, headroom) = last?;
+    let metadata = permitted_metadata(rule, headroom, journal);
     Some((
         Plan {
             size: headroom.size.clone(),
@@ -119,32 +117,39 @@ fn constrain<'r>(
     subject: &Subject<'_>,
     so_far: &Value,
 ) -> Result<Option<(&'r Headroom, Value)>, merge::Error> {
-    let Some((native, headroom)) = rule.native().zip(rule.headroom()) else {
+    let Some(headroom) = rule.headroom.as_deref() else {
         return Ok(None);
     };
-    if !select::matches_before_job(native, subject)? {
+    if !select::matches_before_job(rule, subject)? {
         return Ok(None);
     }
-    let (mut constraints, services) = (so_far.clone(), HashSet::new());
-    for (field, patch) in &headroom.constraints {
-        patch.merge_into(
-            constraints.make(&[field]),
-            Context {
-                scope: subject,
-                services: &services,
-            },
-        )?;
+    budget::spend(budget::weight(so_far))?;
+    let (mut pod, services) = (json!({"spec": so_far}), HashSet::new());
+    let context = Context {
+        scope: subject,
+        services: &services,
+        writes: None,
+    };
+    for action in &rule.actions {
+        match action {
+            Action::Merge(patch) => patch.merge_spec_fields(&CONSTRAINTS, &mut pod, context)?,
+            Action::JsonPatch(patch) => {
+                patch.apply_to_spec_fields(&CONSTRAINTS, &mut pod, context)?;
+            }
+            // What is inherited, the runner and its placeholder have already.
+            _ => {}
+        }
     }
-    Ok(Some((headroom, constraints)))
+    Ok(Some((headroom, pod["spec"].take())))
 }
 
 fn permitted_metadata(
-    member: &Member,
+    rule: &Rule,
     headroom: &Headroom,
     journal: &mut Journal<'_>,
 ) -> PlaceholderMetadata {
     let mut metadata = headroom.metadata.clone();
-    if member.confined_to.is_some() {
+    if rule.is_tenants() {
         let annotations = metadata
             .annotations
             .extract_if(.., |key, _| !TENANT_ANNOTATIONS.contains(&key.as_str()));
@@ -156,7 +161,7 @@ fn permitted_metadata(
         if !dropped.is_empty() {
             journal.warn(format!(
                 "rule {}: the placeholder does not get {}, which only a rule in podtailor's own namespace may set",
-                member.rule.name,
+                rule.name,
                 journal::some_of(&dropped)
             ));
         }
@@ -170,8 +175,9 @@ pub fn gate<'r>(
     runner: &mut Value,
     subject: &Subject<'_>,
     journal: &mut Journal<'r>,
+    accounts: &mut Accounts,
 ) {
-    let Some((plan, matched)) = draw_up(rules, subject.namespace, runner, journal) else {
+    let Some((plan, matched)) = draw_up(rules, subject.namespace, runner, journal, accounts) else {
         return;
     };
     let held = if !subject.headroom {
@@ -236,7 +242,7 @@ pub fn hand_over(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'
         .known()
         .filter(|runner| runner.has_reservation)
     else {
-        let wanting = journal.applied().rfind(|rule| rule.headroom().is_some());
+        let wanting = journal.applied().rfind(|rule| rule.headroom.is_some());
         if let Some(rule) = wanting {
             journal.warn(format!(
                 "rule {} has headroom, but no room was reserved when this pod's runner was created",
@@ -246,10 +252,7 @@ pub fn hand_over(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'
         return;
     };
     // The rule may have been skipped or removed since. Pinned, the pod would fail for want of the room that is held for it.
-    let is_placed = journal.applied().any(|rule| {
-        rule.native()
-            .is_some_and(|native| native.placement.is_some())
-    });
+    let is_placed = journal.applied().any(|rule| rule.placement.is_some());
     if !is_placed && let Err(error) = placement::place(Placement::SameNode, pod, subject, journal) {
         return journal.warn(format!("the pod cannot take its reserved room: {error}"));
     }

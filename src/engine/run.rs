@@ -1,197 +1,212 @@
-//! Running the selected rules, each on the last one's result.
+//! One run of the selected rules, each on the last one's result.
 //!
 //! One rule may mount a volume that a later one adds, so the pod is judged only at the end.
-//! If it has a defect then, the rules run again, checked one by one, to find whose it is.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashSet},
+};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    ANNOTATION, Status, Subject, caches, defects, inherit,
+    Status, Subject,
+    accounts::Accounts,
+    action::{Effect, Workbench},
+    defects::{self, Defect},
     journal::{self, Journal},
     placement, repair,
 };
 use crate::{
-    model::pod::{self, Kind},
-    patch::{
-        diff,
-        merge::{self, Context},
-    },
-    policies::kyverno,
-    rules::{Body, HostPorts, Mode, Native, OnFailure, Phrase, Rule},
-    text::json::Json,
+    model::budget,
+    patch::{diff, merge::Context},
+    rules::{Action, OnFailure, Rule, RuleId},
 };
 
-/// The resulting pod, unless a rule refused it.
-pub fn rules<'r>(
-    mut selected: Vec<&'r Rule>,
-    subject: &Subject<'_>,
-    journal: &mut Journal<'r>,
-) -> Option<Value> {
-    if selected.is_empty() {
-        return Some(subject.pod.clone());
-    }
-    let services = services(&selected, subject);
-    let context = Context {
-        scope: subject,
-        services: &services,
-    };
-    loop {
-        let mut run = Run::new(subject, context, journal.clone());
-        for rule in &selected {
-            run.rule(rule);
-        }
-        let mut failures = Vec::from_iter(run.finish().err());
-        if failures.is_empty() && run.journal.denial.is_none() && !run.defects().is_empty() {
-            failures = blame(&selected, Run::new(subject, context, journal.clone()));
-        }
-        if failures.is_empty() {
-            *journal = run.journal;
-            return journal.denial.is_none().then_some(run.pod);
-        }
-        for (rule, cause) in failures {
-            if rule.on_error() == OnFailure::Deny {
-                run.journal.fail(rule, cause);
-                *journal = run.journal;
-                return None;
-            }
-            journal.fail(rule, cause);
-            selected.retain(|other| !std::ptr::eq(*other, rule));
-        }
-    }
+#[derive(Debug)]
+pub struct Failure<'r> {
+    pub rule: &'r Rule,
+    pub cause: String,
+    /// Whether the pod is as if the rule had never run.
+    pub is_undone: bool,
 }
 
-/// The rule that brought in each defect that the result still has, in the order of the rules.
-fn blame<'r>(selected: &[&'r Rule], mut run: Run<'_, 'r>) -> Vec<(&'r Rule, String)> {
-    let mut culprits = BTreeMap::new();
-    for (position, rule) in selected.iter().enumerate() {
-        run.rule(rule);
-        let mut so_far = run.clone();
-        repair::pod(&mut so_far.pod, run.subject, &mut so_far.journal);
-        culprits = so_far
-            .defects()
-            .into_iter()
-            .map(|defect| (culprits.get(&defect).copied().unwrap_or(position), defect))
-            .map(|(position, defect)| (defect, position))
-            .collect();
-    }
-    let first_defects: BTreeMap<_, _> = culprits
-        .into_iter()
-        .rev()
-        .map(|(defect, position)| (position, defect))
-        .collect();
-    first_defects
-        .into_iter()
-        .map(|(position, defect)| (selected[position], defect))
-        .collect()
-}
-
-/// The containers that the pod arrived with, other than the job's.
-fn services<'a>(selected: &[&Rule], subject: &Subject<'a>) -> HashSet<&'a str> {
-    let names = subject.pod["spec"]["containers"]
-        .items()
-        .iter()
-        .map(|container| container["name"].text());
-    let mut services: HashSet<_> = names
-        .filter(|name| subject.main_container()["name"] != *name)
-        .collect();
-    // On a second call, our own sidecars are among those that arrive.
-    if subject.pod["metadata"]["annotations"]
-        .get(ANNOTATION)
-        .is_some()
-    {
-        for sidecar in selected
-            .iter()
-            .filter_map(|rule| rule.native()?.merge.as_ref())
-            .flat_map(merge::Patch::named_containers)
-        {
-            services.remove(sidecar);
-        }
-    }
-    services
-}
-
-#[derive(Clone)]
-struct Run<'a, 'r> {
+pub struct Run<'a, 'r> {
     subject: &'a Subject<'a>,
-    context: Context<'a>,
-    journal: Journal<'r>,
-    pod: Value,
-    /// The last Kyverno policy to be satisfied by one rule.
-    finished_policy: Option<&'r str>,
+    /// The containers that `$services` selects.
+    services: &'a HashSet<&'a str>,
+    pub pod: Value,
+    pub journal: Journal<'r>,
+    pub failures: Vec<Failure<'r>>,
+    /// The steps of repairing and checking the result.
+    pub overhead: usize,
+    /// The last policy with `applyRules: One` of which a rule has applied.
+    finished_policy: Option<&'r RuleId>,
+}
+
+/// Whether a run stops at the first rule that would get the pod refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Refusal,
+    TheEnd,
 }
 
 impl<'a, 'r> Run<'a, 'r> {
-    fn new(subject: &'a Subject<'a>, context: Context<'a>, journal: Journal<'r>) -> Self {
+    pub fn new(
+        subject: &'a Subject<'a>,
+        services: &'a HashSet<&'a str>,
+        journal: Journal<'r>,
+    ) -> Self {
         Self {
             subject,
-            context,
-            journal,
+            services,
             pod: subject.pod.clone(),
+            journal,
+            failures: Vec::new(),
+            overhead: 0,
             finished_policy: None,
         }
     }
 
-    fn rule(&mut self, rule: &'r Rule) {
-        if self.journal.denial.is_some() {
-            return;
-        }
-        let result = match &rule.body {
-            Body::Native(native) if native.mode == Mode::Audit => self.audit(rule, native),
-            Body::Native(native) => self.enforce(rule, native),
-            Body::Kyverno(policy_rule) => self.kyverno(rule, policy_rule),
-        };
-        if let Err(cause) = result {
-            self.journal.fail(rule, cause);
-        }
-    }
-
-    fn enforce(&mut self, rule: &'r Rule, native: &Native) -> Result<(), String> {
-        if let Some(message) = &native.deny {
-            // The rule means to refuse, whatever became of its wording.
-            let reason = message
-                .evaluate(self.subject)
-                .unwrap_or_else(|error| format!("refused, with a message that failed: {error}"));
-            self.journal.report(rule, Status::Refused);
-            self.journal
-                .deny(rule, reason, matches!(message, Phrase::Computed(_)));
-            return Ok(());
-        }
-        let checkpoint = (native.on_error == OnFailure::Skip).then(|| self.pod.clone());
-        if let Err(error) = change(native, &mut self.pod, self.subject, self.context) {
-            if let Some(checkpoint) = checkpoint {
-                self.pod = checkpoint;
+    pub fn all(mut self, rules: &[&'r Rule], until: Until, accounts: &mut Accounts) -> Self {
+        // Placement comes after every merge, so that no rule undoes it by accident.
+        // A tenant's still comes before the operator's rules, which have the last word.
+        let (tenants, operators) = rules.split_at(rules.partition_point(|rule| rule.is_tenants()));
+        let operator_places = operators
+            .iter()
+            .any(|rule| rule.placement.is_some() && !rule.is_audit());
+        for (rules, places) in [(tenants, !operator_places), (operators, operator_places)] {
+            for rule in rules {
+                self.rule(rule, accounts);
+                if until == Until::Refusal && self.is_refused() {
+                    return self;
+                }
             }
-            return Err(error.to_string());
+            if places {
+                self.place();
+            }
         }
-        self.journal.report(rule, Status::Applied);
-        Ok(())
+        let last = self.journal.applied().next_back();
+        let (checked, steps) = accounts.pay_apart(|| self.finish());
+        self.overhead = steps;
+        if let (Err(cause), Some(rule)) = (checked, last) {
+            self.fail(rule, cause);
+        }
+        self
     }
 
-    fn audit(&mut self, rule: &'r Rule, native: &Native) -> Result<(), String> {
-        let finding = if native.deny.is_some() {
+    fn is_refused(&self) -> bool {
+        let refuses = |failure: &Failure<'_>| failure.rule.refuses_on_error();
+        self.journal.denial.is_some() || self.failures.last().is_some_and(refuses)
+    }
+
+    fn fail(&mut self, rule: &'r Rule, cause: String) {
+        self.failures.push(Failure {
+            rule,
+            cause,
+            is_undone: false,
+        });
+    }
+
+    fn rule(&mut self, rule: &'r Rule, accounts: &mut Accounts) {
+        let mark = self.journal.writes.begin(rule.rank);
+        let mut checkpoint = None;
+        let result = accounts.pay(rule, || {
+            if rule.is_audit() {
+                return self.audit(rule);
+            }
+            if rule.on_error == OnFailure::Skip {
+                budget::spend(budget::weight(&self.pod)).map_err(|limit| limit.to_string())?;
+                checkpoint = Some(self.pod.clone());
+            }
+            self.enforce(rule, mark)
+        });
+        match result.and_then(|status| status) {
+            Ok(Status::Unmatched(reason)) => {
+                self.journal.explain(rule, || Status::Unmatched(reason));
+            }
+            Ok(status) => self.journal.report(rule, status),
+            Err(cause) => {
+                self.journal.writes.undo(mark);
+                if let Some(checkpoint) = checkpoint {
+                    self.pod = checkpoint;
+                }
+                self.failures.push(Failure {
+                    rule,
+                    cause,
+                    // Who places the pod was settled with this rule among them.
+                    is_undone: rule.is_audit() || rule.placement.is_none(),
+                });
+            }
+        }
+    }
+
+    fn enforce(&mut self, rule: &'r Rule, mark: usize) -> Result<Status, String> {
+        let is_finished =
+            |id: &RuleId| (&id.source, id.document) == (&rule.id.source, rule.id.document);
+        if self.finished_policy.is_some_and(is_finished) {
+            return Ok(Status::Unmatched(
+                "an earlier rule of its policy applied".to_owned(),
+            ));
+        }
+        let writes = &self.journal.writes;
+        let workbench = Workbench {
+            subject: self.subject,
+            context: Context {
+                scope: self.subject,
+                services: self.services,
+                writes: Some(writes),
+            },
+            writes,
+            warnings: RefCell::default(),
+        };
+        let effect = workbench.apply(rule, &mut self.pod)?;
+        for warning in workbench.warnings.into_inner() {
+            self.journal.warn(warning);
+        }
+        if self.subject.kind.is_some() {
+            repair::after_rule(&mut self.pod, &self.journal.writes, mark);
+        }
+        Ok(match effect {
+            Effect::Unmatched(reason) => Status::Unmatched(reason),
+            Effect::Refused(reason, is_private) => {
+                self.journal.deny(rule, reason, is_private);
+                Status::Refused
+            }
+            Effect::Done if rule.only_validates() => Status::Validated,
+            Effect::Done => {
+                let ends_policy = |action: &Action| matches!(action, Action::Policy(policy) if policy.first_match_only());
+                self.finished_policy = rule.actions.iter().any(ends_policy).then_some(&rule.id);
+                Status::Applied
+            }
+        })
+    }
+
+    /// Runs the rule on a copy, and warns of what it would do.
+    fn audit(&mut self, rule: &'r Rule) -> Result<Status, String> {
+        let finding = if rule.denies() {
             Some("would refuse the pod".to_owned())
         } else {
-            let mut trial = self.clone();
-            change(native, &mut trial.pod, self.subject, self.context)
-                .map_err(|error| error.to_string())?;
-            if let Some(placement) = native.placement {
+            budget::spend(8 * budget::weight(&self.pod)).map_err(|limit| limit.to_string())?;
+            let mut trial = Self {
+                pod: self.pod.clone(),
+                journal: self.journal.scratch(),
+                failures: Vec::new(),
+                ..*self
+            };
+            trial.enforce(rule, trial.journal.writes.begin(rule.rank))?;
+            if let Some(placement) = rule.placement {
                 placement::place(placement, &mut trial.pod, self.subject, &mut trial.journal)
                     .map_err(|error| error.to_string())?;
             }
-            let paths: Vec<_> = diff::between(&self.pod, &trial.pod)
+            let changes = diff::between(&self.pod, &trial.pod);
+            let paths: Vec<_> = changes
                 .into_iter()
                 .map(|operation| operation.path)
                 .collect();
             repair::pod(&mut trial.pod, self.subject, &mut trial.journal);
-            let inherited = self.defects();
-            if let Some(defect) = trial
-                .defects()
-                .into_iter()
-                .find(|defect| !inherited.contains(defect))
-            {
-                return Err(defect);
+            if let Some(defect) = trial.defects().difference(&self.defects()).next() {
+                return Err(defect.message.clone());
             }
             (!paths.is_empty()).then(|| format!("would change {}", journal::some_of(&paths)))
         };
@@ -199,110 +214,50 @@ impl<'a, 'r> Run<'a, 'r> {
             self.journal
                 .warn(format!("rule {} (audit) {finding}", rule.name));
         }
-        self.journal.report(
-            rule,
-            Status::Audited(finding.unwrap_or_else(|| "would change nothing".to_owned())),
-        );
-        Ok(())
+        Ok(Status::Audited(
+            finding.unwrap_or_else(|| "would change nothing".to_owned()),
+        ))
     }
 
-    fn kyverno(&mut self, rule: &'r Rule, policy_rule: &'r kyverno::Rule) -> Result<(), String> {
-        if self.finished_policy == Some(policy_rule.policy()) {
-            self.journal.explain(rule, || {
-                Status::Unmatched("an earlier rule of its policy applied".to_owned())
-            });
-            return Ok(());
-        }
-        let request = kyverno::Request {
-            namespace: self.subject.namespace,
-            user_info: self.subject.user_info,
-            original: self.subject.pod,
+    /// The last rule to have a `placement` decides.
+    fn place(&mut self) {
+        let last_word =
+            (self.journal.applied().rev()).find_map(|rule| Some((rule, rule.placement?)));
+        let Some((rule, placement)) = last_word else {
+            return;
         };
-        match policy_rule
-            .apply(&mut self.pod, &request)
-            .map_err(|error| error.to_string())?
-        {
-            kyverno::Verdict::Skipped(reason) => {
-                self.journal.explain(rule, || Status::Unmatched(reason));
-            }
-            kyverno::Verdict::Applied => {
-                self.finished_policy = policy_rule.first_match_only().then(|| policy_rule.policy());
-                self.journal.report(rule, Status::Applied);
-            }
+        self.journal.writes.begin(rule.rank);
+        match placement::place(placement, &mut self.pod, self.subject, &mut self.journal) {
+            Ok(()) => self
+                .journal
+                .writes
+                .note(&["spec", "affinity", "nodeAffinity"]),
+            Err(error) => self.fail(rule, error.to_string()),
         }
-        Ok(())
     }
 
-    /// The last word on placement comes after every merge, so that no rule can undo it by accident.
-    fn finish(&mut self) -> Result<(), (&'r Rule, String)> {
-        if self.journal.denial.is_some() {
-            return Ok(());
-        }
-        let last_word = self
-            .journal
-            .applied()
-            .rev()
-            .find_map(|rule| Some((rule, rule.native()?.placement?)));
-        if let Some((rule, placement)) = last_word {
-            placement::place(placement, &mut self.pod, self.subject, &mut self.journal)
-                .map_err(|error| (rule, error.to_string()))?;
-        }
+    /// Repairs the result, and fails the rule that brought in each defect that is left.
+    fn finish(&mut self) {
         repair::pod(&mut self.pod, self.subject, &mut self.journal);
-        Ok(())
+        let mut blamed: Vec<_> = (self.defects().iter())
+            .filter_map(|defect| defect.blame(&self.journal))
+            .collect();
+        blamed.sort_by_key(|(rule, _)| rule.rank);
+        blamed.dedup_by_key(|(rule, _)| rule.rank);
+        for (rule, cause) in blamed {
+            self.fail(rule, cause);
+        }
     }
 
     /// What the API server would reject, less what the pod arrived with.
-    fn defects(&self) -> HashSet<String> {
+    fn defects(&self) -> BTreeSet<Defect> {
         if self.subject.kind.is_none() {
-            return HashSet::new();
+            return BTreeSet::new();
         }
-        let found = defects::of(&self.pod, self.subject.pod);
+        let found = defects::of(&self.pod, self.subject);
         if found.is_empty() {
             return found;
         }
-        &found - &defects::of(self.subject.pod, self.subject.pod)
+        &found - &defects::of(self.subject.pod, self.subject)
     }
-}
-
-fn change(
-    rule: &Native,
-    pod: &mut Value,
-    subject: &Subject<'_>,
-    context: Context<'_>,
-) -> Result<(), merge::Error> {
-    let is_runner = subject.kind == Some(Kind::Runner);
-    if let Some(inherit) = rule.inherit.as_ref().filter(|_| !is_runner) {
-        inherit::copy(
-            inherit,
-            subject.runner_pod().unwrap_or(&Value::Null),
-            subject.pod,
-            pod,
-        )?;
-    }
-    if rule.host_ports == HostPorts::Drop {
-        pod::for_each_container(pod, |container| {
-            for port in container.items_mut("ports") {
-                port.unset("hostPort");
-            }
-        });
-    }
-    caches::mount(&rule.caches, pod, subject);
-    if let Some(patch) = &rule.merge {
-        patch.merge_into(pod, context)?;
-    }
-    rule.operations.apply(pod, context)?;
-    // A second owner would keep a Job's pod alive after its Job is deleted.
-    if let Some(runner) =
-        subject.facts.runner.known().filter(|_| {
-            rule.owned_by_runner && !is_runner && pod::owning_job(subject.pod).is_none()
-        })
-    {
-        let owners = pod.make(&["metadata", "ownerReferences"]).make_list();
-        if !owners.iter().any(|owner| owner["uid"] == runner.uid) {
-            owners.push(
-                json!({"apiVersion": "v1", "kind": "Pod", "name": runner.name, "uid": runner.uid}),
-            );
-        }
-    }
-    Ok(())
 }

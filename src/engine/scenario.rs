@@ -1,12 +1,13 @@
 //! An admission with no cluster, for `apply` and `test`: files and flags stand in for the watches.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use serde_json::{Value, json};
 
 use crate::{
-    engine::{self, Admission, Loans, Outcome},
+    engine::{self, Admission, Loans, Outcome, step_job},
     model::{
+        context,
         facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
         pod::{self, Kind},
     },
@@ -55,6 +56,9 @@ pub struct Given {
     pub node: Option<String>,
     pub job: Job,
     pub env: BTreeMap<String, String>,
+    /// The Namespace and ConfigMaps that rules read.
+    pub context: Vec<Value>,
+    pub now: Option<SystemTime>,
 }
 
 pub struct Scenario {
@@ -64,6 +68,8 @@ pub struct Scenario {
     pub facts: Facts,
     pub is_creation: bool,
     user_info: Value,
+    context: context::Given,
+    now: SystemTime,
 }
 
 impl Scenario {
@@ -106,35 +112,33 @@ impl Scenario {
             facts,
             is_creation: request["operation"] == "CREATE",
             user_info,
+            context: context::Given::new(given.context),
+            now: given.now.unwrap_or(SystemTime::UNIX_EPOCH),
         })
     }
 
     pub fn decide<'r>(&self, rules: &'r RuleSet, require_match: bool) -> Outcome<'r> {
-        let Self {
-            object,
-            namespace,
-            facts,
-            user_info,
-            ..
-        } = self;
-        if !self.is_creation {
-            Outcome::unchanged()
-        } else if object["kind"] == "Job" {
-            engine::step_job::decide(rules, object, namespace, user_info)
+        let loans = Loans::new();
+        let admission = Admission {
+            user_info: &self.user_info,
+            loans: Some(&loans),
+            require_match,
+            headroom: true,
+            explain: true,
+            context: &self.context,
+            now: self.now,
+            ..Admission::new(&self.object, &self.namespace, &self.facts)
+        };
+        let outcome = if !self.is_creation {
+            Ok(Outcome::unchanged())
+        } else if self.object["kind"] == "Job" {
+            let pod = &step_job::pod_of(&self.object);
+            step_job::decide(rules, &self.object, Admission { pod, ..admission })
         } else {
-            let admission = Admission {
-                pod: object,
-                namespace,
-                user_info,
-                facts,
-                loans: Some(&Loans::new()),
-                require_match,
-                headroom: true,
-                explain: true,
-            };
-            // Nothing is pending here, so the engine has nothing to ask for.
-            engine::decide(rules, admission).unwrap_or_else(|_| Outcome::unchanged())
-        }
+            engine::decide(rules, admission)
+        };
+        // Nothing is pending here, so the engine has nothing to ask for.
+        outcome.unwrap_or_else(|_| Outcome::unchanged())
     }
 }
 

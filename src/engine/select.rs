@@ -6,16 +6,19 @@ use kube::core::SelectorExt;
 
 use super::{
     Need, Status, Subject,
+    accounts::Accounts,
     journal::{self, Journal},
     placement,
 };
 use crate::{
     expression::{self, Expression},
     model::{
+        budget,
+        context::Unread,
         facts::{Gap, Topic},
         pod::{self, Kind},
     },
-    rules::{Condition, Key, Matcher, Native, OnFailure, Rule, RuleSet},
+    rules::{Action, Condition, Key, Matcher, OnFailure, Rule, RuleSet},
     text::json::Json,
 };
 
@@ -23,8 +26,28 @@ enum Answer<'r> {
     Yes,
     No(Reason<'r>),
     /// All that can be checked matches, but the rule needs this too.
-    Needs(Topic),
+    Needs(Lack),
     Failed(expression::Error),
+}
+
+/// What a rule needs and does not have.
+pub enum Lack {
+    Fact(Topic),
+    Context(Unread),
+}
+
+impl From<Topic> for Lack {
+    fn from(topic: Topic) -> Self {
+        Self::Fact(topic)
+    }
+}
+
+#[derive(Default)]
+pub struct Selected<'r> {
+    /// The rules to run. Every policy is among them, since it matches against the result so far.
+    pub rules: Vec<&'r Rule>,
+    /// Rules with validations that may or may not be for this pod, each with why that is not known.
+    pub undecided: Vec<(&'r Rule, String)>,
 }
 
 enum Reason<'r> {
@@ -33,59 +56,75 @@ enum Reason<'r> {
     Precondition(&'r Expression),
 }
 
-/// The rules to run. Kyverno's are all among them, since they match against the result so far.
+/// Selects among the rules that are `wanted`.
 pub fn rules<'r>(
     rules: &'r RuleSet,
+    wanted: impl Fn(&Rule) -> bool,
     subject: &Subject<'_>,
     journal: &mut Journal<'r>,
-) -> Result<Vec<&'r Rule>, Need> {
-    let members = if subject.explain {
-        rules.members().iter().collect()
+    accounts: &mut Accounts,
+) -> Result<Selected<'r>, Need> {
+    let candidates = if subject.explain {
+        rules.all().iter().collect()
     } else {
         rules.candidates(subject.namespace, subject.facts)
     };
-    let mut selected = Vec::new();
-    let mut skipped: Vec<(&str, Vec<&str>)> = Vec::new();
-    for member in members {
-        let rule = &*member.rule;
-        if let Some(tenant) = member
-            .confined_to
-            .as_deref()
-            .filter(|tenant| *tenant != subject.namespace)
-        {
+    let mut selected = Selected::default();
+    let mut skipped: Vec<(String, Vec<&str>)> = Vec::new();
+    for rule in candidates.into_iter().filter(|rule| wanted(rule)) {
+        if let Some(tenant) = rule.owner.tenant().filter(|own| *own != subject.namespace) {
             journal.explain(rule, || {
                 Status::Unmatched(format!("it reaches only the namespace {tenant}"))
             });
             continue;
         }
-        match rule
-            .native()
-            .map_or(Answer::Yes, |native| answer(native, subject))
-        {
-            Answer::Yes => selected.push(rule),
-            Answer::No(reason) => {
-                journal.explain(rule, || Status::Unmatched(reason.describe(subject)));
-            }
-            Answer::Failed(error) => journal.fail(rule, error.to_string()),
-            Answer::Needs(topic) => {
-                let Some(Gap::Missing(reason)) = subject.facts.gap(topic) else {
-                    return Err(Need::Fact(topic));
-                };
-                if rule
-                    .native()
-                    .is_some_and(|native| native.on_missing == OnFailure::Deny)
-                    && !journal::is_audit(rule)
+        let lack = match paid_answer(rule, subject, accounts) {
+            Ok(Answer::Yes) => {
+                let mut awaited = rule.actions.iter().flat_map(Action::awaits);
+                if let Some(topic) =
+                    awaited.find(|topic| subject.facts.gap(**topic) == Some(Gap::Pending))
                 {
-                    journal.report(rule, Status::Missing(reason.to_owned()));
-                    journal.deny(rule, reason.to_owned(), false);
-                    continue;
+                    return Err(Need::Fact(*topic));
                 }
-                journal.explain(rule, || Status::Missing(reason.to_owned()));
-                match skipped.iter_mut().find(|(known, _)| *known == reason) {
-                    Some((_, names)) => names.push(&rule.name),
-                    None => skipped.push((reason, vec![&rule.name])),
-                }
+                selected.rules.push(rule);
+                continue;
             }
+            Ok(Answer::No(reason)) => {
+                journal.explain(rule, || Status::Unmatched(reason.describe(subject)));
+                continue;
+            }
+            Ok(Answer::Failed(error)) => Err(error.to_string()),
+            Ok(Answer::Needs(lack)) => Ok(lack),
+            Err(over_budget) => Err(over_budget),
+        };
+        let reason = match lack {
+            Err(cause) => {
+                journal.fail(rule, cause);
+                continue;
+            }
+            Ok(Lack::Context(unread)) => unread.0,
+            Ok(Lack::Fact(topic)) => match subject.facts.gap(topic) {
+                Some(Gap::Missing(reason)) => reason.to_owned(),
+                _ => return Err(Need::Fact(topic)),
+            },
+        };
+        journal.report(rule, Status::Missing(reason.clone()));
+        if rule
+            .validations
+            .as_ref()
+            .is_some_and(|all| all.on_missing == OnFailure::Deny)
+        {
+            selected.undecided.push((rule, reason.clone()));
+            if rule.only_validates() {
+                continue;
+            }
+        }
+        if rule.on_missing == OnFailure::Deny && !rule.is_audit() {
+            journal.deny(rule, reason, false);
+        } else if let Some((_, names)) = skipped.iter_mut().find(|(known, _)| *known == reason) {
+            names.push(&rule.name);
+        } else {
+            skipped.push((reason, vec![&rule.name]));
         }
     }
     for (reason, names) in skipped {
@@ -102,7 +141,27 @@ pub fn rules<'r>(
     Ok(selected)
 }
 
-fn answer<'r>(rule: &'r Native, subject: &Subject<'_>) -> Answer<'r> {
+/// A rule that is plainly for other pods costs nothing. So it does not fail when its owner's budget
+/// is spent, and the cost is the same whether or not the index has left it out.
+fn paid_answer<'r>(
+    rule: &'r Rule,
+    subject: &Subject<'_>,
+    accounts: &mut Accounts,
+) -> Result<Answer<'r>, String> {
+    let rules_out = |condition: &&Condition| {
+        matches!(
+            condition,
+            Condition::Pods(_)
+                | Condition::Text(Key::Namespaces | Key::ScaleSets | Key::Repositories, _)
+        ) && matches!(holds(condition, subject), Ok(false))
+    };
+    match rule.matches.conditions.iter().find(rules_out) {
+        Some(condition) => Ok(Answer::No(Reason::Condition(condition))),
+        None => accounts.pay(rule, || answer(rule, subject)),
+    }
+}
+
+fn answer<'r>(rule: &'r Rule, subject: &Subject<'_>) -> Answer<'r> {
     let mut unknown = match test(&rule.matches, subject) {
         Ok(unknown) => unknown,
         Err(condition) => return Answer::No(Reason::Condition(condition)),
@@ -122,7 +181,7 @@ fn answer<'r>(rule: &'r Native, subject: &Subject<'_>) -> Answer<'r> {
             .filter_map(|&variable| subject.topic(variable))
             .find(is_unknown)
         {
-            unknown = unknown.or(Some(topic));
+            unknown = unknown.or(Some(topic.into()));
             continue;
         }
         match precondition.holds(subject) {
@@ -133,36 +192,36 @@ fn answer<'r>(rule: &'r Native, subject: &Subject<'_>) -> Answer<'r> {
         }
     }
     let read = rule
-        .variables
+        .required
         .iter()
         .filter_map(|&variable| subject.topic(variable));
     unknown
         .or_else(|| {
             read.chain(needs_runner(rule, subject).then_some(Topic::Runner))
                 .find(is_unknown)
+                .map(Lack::Fact)
         })
         .map_or(Answer::Yes, Answer::Needs)
 }
 
 /// For a rule with headroom, in which only `mutate` can read the job.
-pub fn matches_before_job(rule: &Native, subject: &Subject<'_>) -> Result<bool, expression::Error> {
+pub fn matches_before_job(rule: &Rule, subject: &Subject<'_>) -> Result<bool, expression::Error> {
     match answer(rule, subject) {
-        Answer::Yes | Answer::Needs(Topic::Job) => Ok(true),
+        Answer::Yes | Answer::Needs(Lack::Fact(Topic::Job)) => Ok(true),
         Answer::No(_) | Answer::Needs(_) => Ok(false),
         Answer::Failed(error) => Err(error),
     }
 }
 
-fn needs_runner(rule: &Native, subject: &Subject<'_>) -> bool {
-    rule.inherit.is_some()
-        || rule.owned_by_runner
+fn needs_runner(rule: &Rule, subject: &Subject<'_>) -> bool {
+    rule.actions.iter().any(Action::needs_runner)
         || rule
             .placement
             .is_some_and(|placement| placement::needs_runner(placement, subject.pod))
 }
 
 /// The condition that fails, or else a fact that one of them lacks.
-fn test<'r>(matcher: &'r Matcher, subject: &Subject<'_>) -> Result<Option<Topic>, &'r Condition> {
+fn test<'r>(matcher: &'r Matcher, subject: &Subject<'_>) -> Result<Option<Lack>, &'r Condition> {
     let mut unknown = None;
     for condition in &matcher.conditions {
         match holds(condition, subject) {
@@ -174,17 +233,21 @@ fn test<'r>(matcher: &'r Matcher, subject: &Subject<'_>) -> Result<Option<Topic>
     Ok(unknown)
 }
 
-fn holds(condition: &Condition, subject: &Subject<'_>) -> Result<bool, Topic> {
+pub fn holds(condition: &Condition, subject: &Subject<'_>) -> Result<bool, Lack> {
     Ok(match condition {
         Condition::Pods(kinds) => subject.kind.is_some_and(|kind| kinds.contains(&kind)),
-        Condition::Text(key, globs) => globs.matches(&text(*key, subject)?),
+        Condition::Text(key, globs) => budget::matches(globs, &text(*key, subject)?),
         Condition::Env(name, globs) => match subject.env().ok_or(Topic::WorkflowPod)?.get(name) {
-            Some(value) => globs.matches(value.text()),
+            Some(value) => budget::matches(globs, value.text()),
             None => globs.has_empty(),
         },
         Condition::Selector(selector) => selector.matches(subject.labels()),
         Condition::RunnerSelector(selector) => {
             selector.matches(subject.runner_labels().ok_or(Topic::Runner)?)
+        }
+        Condition::NamespaceSelector(selector) => {
+            let namespace = subject.context.namespace(subject.namespace);
+            selector.matches(&pod::labels(&*namespace.map_err(Lack::Context)?))
         }
     })
 }
@@ -258,6 +321,9 @@ fn mismatch(condition: &Condition, subject: &Subject<'_>) -> String {
         Condition::Selector(selector) => format!("the pod's labels do not satisfy {selector}"),
         Condition::RunnerSelector(selector) => {
             format!("the runner's labels do not satisfy {selector}")
+        }
+        Condition::NamespaceSelector(selector) => {
+            format!("the namespace's labels do not satisfy {selector}")
         }
     }
 }

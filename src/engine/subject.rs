@@ -8,8 +8,10 @@ use super::Admission;
 use crate::{
     expression::{Scope, Variable},
     model::{
+        budget,
         facts::Topic,
         pod::{self, Kind},
+        size::Size,
     },
 };
 
@@ -38,7 +40,7 @@ impl<'a> Subject<'a> {
     pub fn main_container(&self) -> &'a Value {
         pod::container(
             self.pod,
-            if self.kind == Some(Kind::Runner) {
+            if self.kind.is_some_and(Kind::is_runner) {
                 pod::RUNNER_CONTAINER
             } else {
                 pod::JOB_CONTAINER
@@ -77,7 +79,7 @@ impl<'a> Subject<'a> {
     /// The fact that `variable` comes from, unless that is the pod itself.
     pub fn topic(&self, variable: Variable) -> Option<Topic> {
         match variable {
-            Variable::Object | Variable::Container => None,
+            Variable::Object | Variable::Container | Variable::Requests | Variable::Limits => None,
             Variable::Env => (self.kind == Some(Kind::Step)).then_some(Topic::WorkflowPod),
             Variable::Runner => Some(Topic::Runner),
             Variable::ScaleSet => Some(Topic::ScaleSet),
@@ -96,13 +98,27 @@ impl<'a> Deref for Subject<'a> {
 
 impl Scope for Subject<'_> {
     fn variable(&self, variable: Variable) -> Option<Cow<'_, Value>> {
+        if matches!(variable, Variable::Requests | Variable::Limits) {
+            budget::spend(budget::weight(self.pod)).ok();
+        }
         match variable {
             Variable::Object => Some(Cow::Borrowed(self.pod)),
             Variable::Container => None,
+            Variable::Requests => Some(amounts(Size::of_pod(self.pod))),
+            Variable::Limits => Some(amounts(Size::limits_of_pod(self.pod))),
             Variable::Env => self.env().map(Cow::Borrowed),
             Variable::Runner => self.runner_pod().map(Cow::Borrowed),
             Variable::ScaleSet => self.facts.scale_set().map(|name| Cow::Owned(name.into())),
             Variable::Job => self.facts.job.known().map(|job| Cow::Owned(json!(job))),
         }
     }
+}
+
+fn amounts(size: Size) -> Cow<'static, Value> {
+    let amounts = size.0.into_iter();
+    Cow::Owned(
+        amounts
+            .map(|(resource, amount)| (resource, amount.to_string()))
+            .collect(),
+    )
 }

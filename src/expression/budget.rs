@@ -8,7 +8,8 @@
 //! - A loop pays for all its turns when it starts.
 //! - The few functions that can outgrow their operands pay a price on top.
 //!
-//! Nothing here reads a clock: an expression fails on a pod everywhere, or nowhere.
+//! The admission's own budget, in `model::budget`, pays the same. Nothing reads a clock, so an
+//! expression fails on a pod everywhere, or nowhere.
 
 use std::cell::Cell;
 
@@ -19,6 +20,7 @@ use cel::{DeclarationError, Env, ExecutionError};
 use super::error::Cause;
 use super::functions::{self, Arguments, Outcome, any, unpack};
 use super::json;
+use crate::model;
 
 /// Several passes over the largest pod that etcd stores (1.5 MiB).
 const BUDGET: usize = 10_000_000;
@@ -72,7 +74,9 @@ pub fn is_spent() -> bool {
 }
 
 pub fn charge(cost: usize) -> Result<(), ExecutionError> {
-    REMAINING.set(REMAINING.get().and_then(|left| left.checked_sub(cost)));
+    let left = REMAINING.get().and_then(|left| left.checked_sub(cost));
+    // What this expression may not spend is never done, so the admission does not pay for it.
+    REMAINING.set(left.filter(|_| model::budget::spend(cost).is_ok()));
     if is_spent() {
         return Err(ExecutionError::InternalError(String::new()));
     }

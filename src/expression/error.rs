@@ -2,6 +2,8 @@
 
 use cel::ExecutionError;
 
+use crate::model::budget::Exceeded;
+
 /// Enough of an expression to recognise it in a log line or an admission warning.
 const MAX_QUOTED_CHARS: usize = 120;
 
@@ -24,6 +26,12 @@ impl Mistake {
     pub(super) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
+    }
+}
+
+impl From<Exceeded> for Mistake {
+    fn from(limit: Exceeded) -> Self {
+        Self::new(format!("loading these rules passes {limit}"))
     }
 }
 

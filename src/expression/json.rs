@@ -44,6 +44,23 @@ impl Selection {
         parts[index].1.add(path);
     }
 
+    pub fn paths(&self) -> Vec<Vec<&str>> {
+        let Self::Parts(parts) = self else {
+            return vec![Vec::new()];
+        };
+        let paths = parts.iter().flat_map(|(step, part)| match step {
+            Step::Index(_) => vec![Vec::new()],
+            Step::Key(key) => {
+                let mut paths = part.paths();
+                for path in &mut paths {
+                    path.insert(0, key);
+                }
+                paths
+            }
+        });
+        paths.collect()
+    }
+
     /// The selected parts of `value`, borrowing its strings.
     pub fn convert<'v>(&self, value: &'v Value) -> Box<dyn Val + 'v> {
         match (self, value) {

@@ -9,21 +9,23 @@ use std::sync::Arc;
 use cel::common::types::{CelBool, CelInt, CelString, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{Context, DeclarationError, Env, ExecutionError};
-use regex::{Regex, RegexBuilder};
+use regex_automata::nfa::thompson::{self, WhichCaptures, pikevm::PikeVM};
+use regex_automata::util::syntax;
 
 use super::error::{Mistake, one_line};
 use super::functions::{Arguments, Outcome, any, cast, unpack};
 use super::{budget, json};
+use crate::model;
 
 /// Each is rewritten to `@name(text, pattern, ...)`.
 pub const FUNCTIONS: [&str; 3] = ["matches", "find", "findAll"];
 
-/// A search takes at worst the size of the compiled pattern times the length of the text. The
-/// regex crate does not tell that size, so we find the first of these that the pattern fits.
-const SIZE_CLASSES: [usize; 3] = [2 << 10, 16 << 10, 128 << 10];
+/// Of one compiled pattern.
+const MAX_BYTES: usize = 128 << 10;
 
-/// Roughly what one state takes of a compiled pattern, with the builder's overhead.
-const BYTES_PER_STATE: usize = 64;
+/// What it takes to compile each state, and to visit it for one byte of text.
+const STEPS_TO_COMPILE: usize = 300;
+const STEPS_TO_VISIT: usize = 4;
 
 /// The regex compiler recurses on groups, classes and repetitions.
 const MAX_NESTING: u32 = 24;
@@ -33,6 +35,8 @@ const MAX_PATTERNS: usize = 16;
 
 /// To ignore case in a wide class, the regex compiler visits a million code points.
 const MAX_CASELESS_CLASSES: usize = 8;
+
+const STEPS_FOR_CASELESS_CLASS: usize = 2_000_000;
 
 static TYPE: Type = Type::new_unspecified_type("pattern");
 
@@ -58,6 +62,7 @@ impl Patterns {
             ))
             .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
         }
+        model::budget::spend(caseless_classes(source) * STEPS_FOR_CASELESS_CLASS)?;
         self.compiled.push(Pattern::compile(source)?);
         Ok(variable(index))
     }
@@ -86,43 +91,46 @@ fn caseless_classes(source: &str) -> usize {
     starts.map(|start| source.matches(start).count()).sum()
 }
 
+/// This engine keeps no cache between searches, so a pattern holds only the memory that was paid for at load.
 #[derive(Clone, Debug)]
-struct Pattern {
-    /// Shared, since a `Regex` that is cloned starts with cold caches.
-    regex: Arc<Regex>,
-    cost_per_byte: usize,
-}
+struct Pattern(Arc<PikeVM>);
 
 impl Pattern {
     fn compile(source: &str) -> Result<Self, Mistake> {
-        let translated = with_ascii_classes(source);
         let problem = |problem: &str| {
             let source = one_line(source);
             Mistake::new(format!("cannot use the pattern `{source}`: {problem}"))
         };
-        for size in SIZE_CLASSES {
-            let mut builder = RegexBuilder::new(&translated);
-            builder.size_limit(size).dfa_size_limit(size * 8);
-            match builder.nest_limit(MAX_NESTING).build() {
-                Ok(regex) => {
-                    return Ok(Self {
-                        regex: Arc::new(regex),
-                        cost_per_byte: size / BYTES_PER_STATE,
-                    });
-                }
-                Err(regex::Error::CompiledTooBig(_)) => {}
-                Err(error) => {
-                    let report = error.to_string();
-                    let verdict = report.lines().last().unwrap_or_default();
-                    return Err(problem(verdict.trim_start_matches("error: ")));
-                }
+        let limits = thompson::Config::new()
+            .nfa_size_limit(Some(MAX_BYTES))
+            .which_captures(WhichCaptures::Implicit);
+        let built = PikeVM::builder()
+            .syntax(syntax::Config::new().nest_limit(MAX_NESTING))
+            .thompson(limits)
+            .build(&with_ascii_classes(source));
+        let regex = built.map_err(|error| match std::error::Error::source(&error) {
+            Some(cause) => {
+                let report = cause.to_string();
+                let verdict = report.lines().last().unwrap_or_default();
+                problem(verdict.trim_start_matches("error: "))
             }
-        }
-        Err(problem("it is too large").with_help("use smaller counts in `{ }`"))
+            None => problem("it is too large").with_help("use smaller counts in `{ }`"),
+        });
+        let states = regex
+            .as_ref()
+            .map_or(MAX_BYTES / 32, |regex| regex.get_nfa().states().len());
+        model::budget::spend(STEPS_TO_COMPILE * states)?;
+        let regex = regex?;
+        model::budget::keep(regex.get_nfa().memory_usage())?;
+        Ok(Self(Arc::new(regex)))
     }
 
+    /// At worst, a search visits every state for every byte.
     fn charge_for_search(&self, bytes: usize) -> Result<(), ExecutionError> {
-        budget::charge(self.cost_per_byte.saturating_mul(bytes + 1))
+        let visits = self.0.get_nfa().states().len().saturating_mul(bytes + 1);
+        budget::charge(visits / 2)?;
+        model::budget::spend(visits * STEPS_TO_VISIT).ok();
+        budget::charge(0)
     }
 }
 
@@ -185,14 +193,18 @@ fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     let [text, pattern] = unpack(arguments)?;
     let (text, pattern) = (cast::<CelString>(&*text)?, cast::<Pattern>(&*pattern)?);
     pattern.charge_for_search(text.len())?;
-    Ok(CowVal::owned(CelBool::from(pattern.regex.is_match(text))))
+    let is_match = pattern
+        .0
+        .is_match(&mut pattern.0.create_cache(), text.inner());
+    Ok(CowVal::owned(CelBool::from(is_match)))
 }
 
 fn find<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     let [text, pattern] = unpack(arguments)?;
     let (text, pattern) = (cast::<CelString>(&*text)?, cast::<Pattern>(&*pattern)?);
     pattern.charge_for_search(text.len())?;
-    let found = pattern.regex.find(text).map_or("", |found| found.as_str());
+    let found = pattern.0.find(&mut pattern.0.create_cache(), text.inner());
+    let found = found.map_or("", |found| &text.inner()[found.range()]);
     Ok(CowVal::owned(CelString::from(found.to_owned())))
 }
 
@@ -202,10 +214,13 @@ fn find_all<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     let limit = usize::try_from(*cast::<CelInt>(&*limit)?.inner()).unwrap_or(usize::MAX);
     let mut all: Vec<Box<dyn Val>> = Vec::new();
     pattern.charge_for_search(text.len())?;
-    for found in pattern.regex.find_iter(text).take(limit) {
+    let mut cache = pattern.0.create_cache();
+    for found in pattern.0.find_iter(&mut cache, text.inner()).take(limit) {
         // The next search may again read to the end of the text.
         pattern.charge_for_search(text.len() - found.end())?;
-        all.push(Box::new(CelString::from(found.as_str().to_owned())));
+        all.push(Box::new(CelString::from(
+            text.inner()[found.range()].to_owned(),
+        )));
     }
     Ok(CowVal::Owned(json::list(all.into_iter())))
 }

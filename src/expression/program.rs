@@ -11,6 +11,9 @@ use super::json::{self, Selection};
 use super::pattern::Patterns;
 use super::{Scope, Variable, budget, functions, syntax};
 
+/// What it costs to set up any evaluation.
+const START: usize = 1000;
+
 #[derive(Debug)]
 pub struct Program {
     source: Box<str>,
@@ -48,12 +51,21 @@ impl Program {
         &self.variables
     }
 
+    /// Each path that it spells out under a variable, up to the first index.
+    pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
+        let reads = self.variables.iter().zip(&self.selections);
+        reads.flat_map(|(variable, selection)| {
+            selection.paths().into_iter().map(|path| (*variable, path))
+        })
+    }
+
     pub fn error(&self, cause: Cause) -> Error {
         Error::new(&self.source, cause)
     }
 
     /// Runs on what is left of this thread's budget.
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
+        budget::charge(START).map_err(|_| self.error(Cause::OverBudget))?;
         let inputs: Vec<_> = self.variables.iter().map(|v| scope.variable(*v)).collect();
         let mut context = Context::with_env(Arc::clone(&self.environment.0));
         for ((variable, selection), input) in

@@ -7,6 +7,7 @@ use cel::parser::ParseErrors;
 
 use super::error::{Mistake, one_line};
 use super::functions;
+use crate::model::budget;
 
 /// Some fifty full lines: far more than reads well in a rule, and quick to parse.
 const MAX_SOURCE_BYTES: usize = 4096;
@@ -17,6 +18,11 @@ const MAX_NESTING: u16 = 32;
 /// In a debug build the parser takes some 200 KiB of stack for each bracket, which no caller's
 /// thread could spare. Only the pages that it touches take memory.
 const PARSER_STACK_BYTES: usize = 16 << 20;
+
+/// The prices of parsing, for the budget of the source that is being loaded.
+const STEPS_TO_START: usize = 80_000;
+const STEPS_PER_SYMBOL: usize = 14_000;
+const BYTES_PER_SYMBOL: usize = 256;
 
 pub fn parse(source: &str) -> Result<IdedExpr, Mistake> {
     if source.trim().is_empty() {
@@ -29,6 +35,9 @@ pub fn parse(source: &str) -> Result<IdedExpr, Mistake> {
         ))
         .with_help("split it into several preconditions or rules"));
     }
+    let symbols = count_symbols(source);
+    budget::spend(STEPS_TO_START + STEPS_PER_SYMBOL * symbols)?;
+    budget::keep(source.len() + BYTES_PER_SYMBOL * (symbols + 1))?;
     let env = functions::environment()?.0;
     let parse = || env.parser().max_recursion_depth(MAX_NESTING).parse(source);
     thread::scope(|scope| {
@@ -40,6 +49,21 @@ pub fn parse(source: &str) -> Result<IdedExpr, Mistake> {
             .map_err(|_| Mistake::new("the CEL parser crashed on this expression"))?
             .map_err(|errors| mistake(source, &errors))
     })
+}
+
+/// Operators and brackets outside strings: there is about one for each node of the tree.
+fn count_symbols(source: &str) -> usize {
+    let (bytes, mut at, mut symbols) = (source.as_bytes(), 0, 0);
+    while let Some(byte) = bytes.get(at) {
+        symbols += usize::from(byte.is_ascii_punctuation());
+        // A quote in a comment opens no string.
+        let is_quote = matches!(byte, b'\'' | b'"') && !source.contains("//");
+        at = is_quote
+            .then(|| end_of_string(bytes, at))
+            .flatten()
+            .unwrap_or(at + 1);
+    }
+    symbols
 }
 
 pub fn too_deep() -> Mistake {

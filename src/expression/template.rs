@@ -66,6 +66,40 @@ impl Template {
         matches!(*self.parts, [Part::Program(_)])
     }
 
+    /// Each path that it spells out under a variable, up to the first index.
+    #[allow(dead_code)]
+    pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
+        let programs = self.parts.iter().filter_map(|part| match part {
+            Part::Program(program) => Some(program),
+            Part::Text(_) => None,
+        });
+        programs.flat_map(|program| program.paths())
+    }
+
+    /// For a message, in which an expression that lacks a variable reads as `unknown`.
+    pub fn describe(&self, scope: &dyn Scope) -> Result<String, Error> {
+        budget::refill();
+        let mut text = String::new();
+        for part in &self.parts {
+            let program = match part {
+                Part::Text(literal) => {
+                    text.push_str(literal);
+                    continue;
+                }
+                Part::Program(program) => program,
+            };
+            let is_unknown = |variable: &Variable| scope.variable(*variable).is_none();
+            let value = match program.evaluate(scope) {
+                Err(_) if program.variables().iter().any(is_unknown) => "unknown".into(),
+                Ok(Value::Null) => "".into(),
+                Ok(value @ (Value::Array(_) | Value::Object(_))) => value.to_string().into(),
+                other => other?,
+            };
+            append(&mut text, &value).map_err(|cause| program.error(cause))?;
+        }
+        Ok(text)
+    }
+
     /// All the expressions of the string share one budget.
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
         budget::refill();

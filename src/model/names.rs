@@ -4,6 +4,8 @@ const MAX_LABEL: usize = 63;
 const MAX_SUBDOMAIN: usize = 253;
 
 pub const LABEL_VALUE_RULE: &str = "a label value has at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+pub const DNS_LABEL_RULE: &str = "at most 63 lower-case letters, digits and `-`";
+pub const SUBDOMAIN_RULE: &str = "lower-case letters, digits, `-` and `.`";
 pub const LABEL_KEY_RULE: &str = "a key is a name such as `team`, or a DNS name, a `/` and a name";
 
 pub fn is_label_value(text: &str) -> bool {

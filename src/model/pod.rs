@@ -32,7 +32,7 @@ const WORKFLOW_SUFFIX: &str = "-workflow";
 const MAX_NAME: usize = 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "camelCase")]
 #[schemars(rename = "PodKind")]
 pub enum Kind {
     /// The pod that runs a job's container and services.
@@ -41,6 +41,8 @@ pub enum Kind {
     Step,
     /// An ARC runner pod.
     Runner,
+    /// A running runner pod, once ARC has reported its job. Only its labels and annotations can change.
+    BusyRunner,
 }
 
 impl Kind {
@@ -54,6 +56,10 @@ impl Kind {
             _ => (labels[IS_RUNNER_LABEL] == "True").then_some(Self::Runner),
         }
     }
+
+    pub fn is_runner(self) -> bool {
+        matches!(self, Self::Runner | Self::BusyRunner)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -62,6 +68,7 @@ impl fmt::Display for Kind {
             Self::Workflow => "workflow",
             Self::Step => "step",
             Self::Runner => "runner",
+            Self::BusyRunner => "busyRunner",
         })
     }
 }
@@ -88,6 +95,20 @@ pub fn workflow_name(runner: &str) -> String {
 pub fn is_step_name(name: &str) -> bool {
     name.rsplit_once("-step-")
         .is_some_and(|(_, id)| id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Whether ARC or podtailor knows its own pods by this label or annotation.
+pub fn is_identifying(key: &str) -> bool {
+    const KEYS: [&str; 6] = [
+        IS_RUNNER_LABEL,
+        RUNNER_LABEL,
+        "app.kubernetes.io/component",
+        "app.kubernetes.io/part-of",
+        "pod-template-hash",
+        "runner-spec-hash",
+    ];
+    const PREFIXES: [&str; 2] = ["actions.github.com/", "podtailor.dev/"];
+    KEYS.contains(&key) || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 pub fn owning_job(pod: &Value) -> Option<&str> {
@@ -162,6 +183,20 @@ pub fn devices(pod: &Value) -> impl Iterator<Item = &str> {
     limits
         .filter(|(resource, amount)| is_device(resource) && *amount != "0")
         .map(|(resource, _)| resource.as_str())
+}
+
+/// How a toleration contradicts itself, to follow "the toleration".
+pub fn toleration_defect(toleration: &Value) -> Option<&'static str> {
+    let exists = toleration["operator"] == "Exists";
+    if exists && !toleration["value"].text().is_empty() {
+        Some("has a value, which operator: Exists does not take")
+    } else if !exists && toleration["key"].text().is_empty() {
+        Some("has no key, which needs operator: Exists")
+    } else if !toleration["tolerationSeconds"].is_null() && toleration["effect"] != "NoExecute" {
+        Some("has tolerationSeconds, which needs effect: NoExecute")
+    } else {
+        None
+    }
 }
 
 pub fn required_terms(pod: &Value) -> &[Value] {

@@ -24,6 +24,15 @@ impl Quantity {
         }
     }
 
+    #[allow(dead_code)]
+    pub fn from_billionths(billionths: i128) -> Self {
+        Self(billionths)
+    }
+
+    pub fn billionths(self) -> i128 {
+        self.0
+    }
+
     pub fn is_negative(self) -> bool {
         self.0 < 0
     }

@@ -32,23 +32,36 @@ impl Size {
     /// What the scheduler will count for `pod`.
     pub fn of_pod(pod: &Value) -> Self {
         let spec = &pod["spec"];
-        let (mut running, mut peak) = (Self::default(), Self::default());
-        for container in spec["initContainers"].items() {
-            let with_it = running.clone().plus(&Self::requested_by(container));
-            peak = peak.at_least(&with_it);
-            if container["restartPolicy"] == "Always" {
-                running = with_it;
-            }
-        }
-        let containers = spec["containers"].items().iter().map(Self::requested_by);
-        let mut size = containers
-            .fold(running, |sum, size| sum.plus(&size))
-            .at_least(&peak);
+        let mut size = Self::of_containers(spec, Self::requested_by);
         size.0.extend(Self::of(&spec["resources"]["requests"]).0);
         for (resource, limit) in Self::of(&spec["resources"]["limits"]).0 {
             size.0.entry(resource).or_insert(limit);
         }
         size.plus(&Self::of(&spec["overhead"]))
+    }
+
+    /// The limits of `pod`, added up as its requests are. A container with no limit adds nothing.
+    pub fn limits_of_pod(pod: &Value) -> Self {
+        let limits = |owner: &Value| Self::of(&owner["resources"]["limits"]);
+        let mut size = Self::of_containers(&pod["spec"], limits);
+        size.0.extend(limits(&pod["spec"]).0);
+        size
+    }
+
+    /// The most that run at the same time.
+    fn of_containers(spec: &Value, size_of: impl Fn(&Value) -> Self) -> Self {
+        let (mut running, mut peak) = (Self::default(), Self::default());
+        for container in spec["initContainers"].items() {
+            let with_it = running.clone().plus(&size_of(container));
+            peak = peak.at_least(&with_it);
+            if container["restartPolicy"] == "Always" {
+                running = with_it;
+            }
+        }
+        let containers = spec["containers"].items().iter().map(size_of);
+        containers
+            .fold(running, |sum, size| sum.plus(&size))
+            .at_least(&peak)
     }
 
     /// A limit stands in for an absent request.

@@ -148,7 +148,7 @@ pub fn line_up<'old, 'new>(old: &'old [Value], new: &'new [Value]) -> Vec<Pair<'
 }
 
 /// What makes an entry the same entry after a change.
-fn identity(entry: &Value) -> &Value {
+pub fn identity(entry: &Value) -> &Value {
     ["mountPath", "containerPort", "name", "key"]
         .iter()
         .find_map(|key| entry.get(key))

@@ -5,7 +5,7 @@ use std::{mem::discriminant, sync::LazyLock};
 use json_patch::{
     AddOperation, CopyOperation, MoveOperation, PatchOperation, RemoveOperation, ReplaceOperation,
     TestOperation,
-    jsonptr::{PointerBuf, Token},
+    jsonptr::{Pointer, PointerBuf, Token},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::merge::{Compiler, Context, Error, Patch};
 use crate::{
-    expression::Template,
+    expression::{Template, Variable},
+    model::budget,
     patch::schema::{Dialect, POD, Reader, Shape},
     text::{
         diagnostic::Fault,
@@ -24,8 +25,8 @@ use crate::{
 
 /// Deeper than any field of a Pod.
 const MAX_TOKENS: usize = 32;
-/// `copy` can double a pod, and `move` deepen it, with each operation. etcd stores nothing larger.
-const MAX_POD_BYTES: usize = 3 << 20;
+const STEPS_PER_OPERATION: usize = 1000;
+/// `copy` and `move` can deepen a pod with each operation.
 const MAX_POD_DEPTH: usize = 64;
 
 /// One RFC 6902 operation.
@@ -80,7 +81,19 @@ impl JsonPatch {
         let parsed;
         let list = match &node.content {
             Content::Text(text) => {
+                // The source's loader reports the limit.
+                if budget::check().is_err() {
+                    return Self::default();
+                }
                 parsed = yaml::documents(text);
+                // One that does not parse may have been stopped at the parser's own limit.
+                let paid = match &parsed {
+                    Ok(documents) => budget::keep_yaml(documents),
+                    Err(_) => budget::spend(budget::Limits::LOADING.steps / 4),
+                };
+                if paid.is_err() {
+                    return Self::default();
+                }
                 match parsed.as_deref() {
                     Ok([list]) => list,
                     Ok([]) => return Self::default(),
@@ -125,18 +138,85 @@ impl JsonPatch {
                 path: operation.written.clone(),
                 cause,
             };
-            json_patch::patch_unsafe(pod, &[operation.resolve(context)?])
+            let resolved = operation.resolve(context)?;
+            let note = |pod: &Value, path: &Pointer| {
+                if let Some(writes) = context.writes {
+                    writes.note_pointer(pod, path.as_str());
+                }
+            };
+            match &resolved {
+                PatchOperation::Remove(RemoveOperation { path: gone })
+                | PatchOperation::Move(MoveOperation { from: gone, .. }) => note(pod, gone),
+                PatchOperation::Copy(CopyOperation { from, .. }) => {
+                    budget::keep(pod.pointer(from.as_str()).map_or(0, budget::weight))?;
+                }
+                _ => {}
+            }
+            budget::spend(STEPS_PER_OPERATION)?;
+            json_patch::patch_unsafe(pod, std::slice::from_ref(&resolved))
                 .map_err(|error| failed(error.kind.to_string()))?;
-            if matches!(operation.op, Op::Copy | Op::Move)
-                && size(pod, MAX_POD_DEPTH).is_none_or(|bytes| bytes > MAX_POD_BYTES)
-            {
-                return Err(failed(format!(
-                    "the pod would pass {} MiB or {MAX_POD_DEPTH} levels",
-                    MAX_POD_BYTES >> 20
-                )));
+            if !matches!(operation.op, Op::Remove | Op::Test) {
+                note(pod, resolved.path());
+            }
+            if matches!(operation.op, Op::Copy | Op::Move) {
+                budget::spend(budget::weight(pod))?;
+                if is_deeper(pod, MAX_POD_DEPTH) {
+                    return Err(failed(format!("the pod would pass {MAX_POD_DEPTH} levels")));
+                }
             }
         }
         Ok(())
+    }
+
+    /// Applies only what the operations do to these fields of `spec`, to a pod that has nothing else.
+    pub fn apply_to_spec_fields(
+        &self,
+        fields: &[&str],
+        pod: &mut Value,
+        context: Context<'_>,
+    ) -> Result<(), Error> {
+        for operation in self.0.iter().filter(|operation| operation.touches(fields)) {
+            if operation.is_independent() {
+                let path = resolve(&operation.path, context)?;
+                put(pod, &path, operation.value.build(context)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each operation on these fields of `spec`: its index, and what it reads unless that is the pod itself.
+    pub fn on_spec_fields(&self, fields: &[&str]) -> Vec<(usize, Option<Vec<Variable>>)> {
+        let operations = self.0.iter().enumerate();
+        let touching = operations.filter(|(_, operation)| operation.touches(fields));
+        let reads = |operation: &Operation| {
+            let mut variables = operation.value.variables();
+            for segment in &operation.path {
+                if let Segment::Computed(template) = segment {
+                    variables.extend(template.variables());
+                }
+            }
+            operation.is_independent().then_some(variables)
+        };
+        touching
+            .map(|(index, operation)| (index, reads(operation)))
+            .collect()
+    }
+
+    /// Each operation's index, with a pod that has only what the operation adds, as [`Patch::outline`] gives it.
+    pub fn outlines(&self) -> impl Iterator<Item = (usize, Value)> {
+        let operations = self.0.iter().enumerate();
+        let adding =
+            operations.filter(|(_, operation)| matches!(operation.op, Op::Add | Op::Replace));
+        adding.filter_map(|(index, operation)| {
+            let mut pod = Value::Null;
+            let path = PointerBuf::parse(&operation.written).ok();
+            put(
+                &mut pod,
+                &path.filter(|path| !Template::is_in(path.as_str()))?,
+                operation.value.outline(),
+            );
+            Some((index, pod))
+        })
     }
 }
 
@@ -181,6 +261,31 @@ impl Operation {
             }
         }
         Some(operation)
+    }
+
+    fn touches(&self, fields: &[&str]) -> bool {
+        let is_among = |path: &[Segment]| match path {
+            [Segment::Literal(spec)] => spec == "spec",
+            [Segment::Literal(spec), Segment::Literal(field), ..] => {
+                spec == "spec" && fields.contains(&field.as_str())
+            }
+            _ => false,
+        };
+        match self.op {
+            Op::Test => false,
+            Op::Move => is_among(&self.path) || is_among(&self.from),
+            _ => is_among(&self.path),
+        }
+    }
+
+    /// Whether its effect is known without the pod: it copies nothing, and names no existing entry by its index.
+    fn is_independent(&self) -> bool {
+        let inserts = usize::from(matches!(self.op, Op::Add));
+        let existing = &self.path[..self.path.len() - inserts];
+        let is_index = |segment: &Segment| matches!(segment, Segment::Literal(text) if text.parse::<usize>().is_ok());
+        !matches!(self.op, Op::Move | Op::Copy)
+            && self.path.len() > 1
+            && !existing.iter().any(is_index)
     }
 
     fn resolve(&self, context: Context<'_>) -> Result<PatchOperation, Error> {
@@ -323,12 +428,27 @@ fn resolve(segments: &[Segment], context: Context<'_>) -> Result<PointerBuf, Err
     Ok(pointer)
 }
 
-/// Roughly the length of `value` as JSON, or `None` if it is deeper than `levels`.
-fn size(value: &Value, levels: usize) -> Option<usize> {
-    let levels = levels.checked_sub(1)?;
-    let items = value.items().iter().map(|item| size(item, levels));
-    let entries = value
-        .entries()
-        .map(|(key, value)| Some(key.len() + size(value, levels)?));
-    Some(items.chain(entries).sum::<Option<usize>>()? + value.text().len() + 4)
+/// Sets `path`, and makes what leads there. Any index stands for a new entry, and null removes a key.
+fn put(pod: &mut Value, path: &Pointer, value: Value) {
+    let Some((token, rest)) = path.split_front() else {
+        *pod = value;
+        return;
+    };
+    if token.to_index().is_ok() && !pod.is_object() {
+        let mut entry = Value::Null;
+        put(&mut entry, rest, value);
+        pod.make_list().push(entry);
+    } else if rest.is_root() && value.is_null() {
+        pod.unset(&token.decoded());
+    } else {
+        put(pod.make(&[&token.decoded()]), rest, value);
+    }
+}
+
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    let mut inner = value
+        .items()
+        .iter()
+        .chain(value.entries().map(|(_, value)| value));
+    levels == 0 || inner.any(|value| is_deeper(value, levels - 1))
 }

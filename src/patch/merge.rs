@@ -18,15 +18,26 @@ use serde_json::Value;
 pub use self::{affinity::require_terms, compile::Compiler, fill::fill_field};
 use self::{alternatives::Alternatives, containers::Selection};
 use crate::{
-    expression::{self, Scope, Template},
-    model::quantity::Quantity,
-    patch::schema::{Dialect, ListMerge, Reader, Shape},
+    expression::{self, Scope, Template, Variable},
+    model::{
+        budget::{self, Exceeded},
+        quantity::Quantity,
+    },
+    patch::{
+        diff,
+        schema::{Dialect, ListMerge, Reader, Shape},
+        writes::{Inside, Writes},
+    },
     text::{
         diagnostic::Faults,
         json::Json,
         yaml::{Node, Trail},
     },
 };
+
+/// The prices of a merge, besides the memory that it adds to the pod.
+const STEPS_PER_FIELD: usize = 100;
+const STEPS_PER_ITEM: usize = 50;
 
 #[derive(Debug)]
 pub enum Patch {
@@ -58,6 +69,7 @@ pub struct List {
     merge: ListMerge,
     entries: Vec<Entry>,
     replace: bool,
+    is_env: bool,
 }
 
 #[derive(Debug)]
@@ -85,12 +97,32 @@ pub struct Context<'a> {
     pub scope: &'a dyn Scope,
     /// The containers that `$services` selects.
     pub services: &'a HashSet<&'a str>,
+    /// `None` while a value is built that is not yet part of the pod.
+    pub writes: Option<&'a Writes>,
+}
+
+impl<'a> Context<'a> {
+    fn enter(&self, key: &str) -> Option<Inside<'a>> {
+        self.writes.map(|writes| writes.enter(key))
+    }
+
+    fn enter_entry(&self, identity: &Value) -> Option<Inside<'a>> {
+        self.writes.map(|writes| writes.enter_entry(identity))
+    }
+
+    fn note_write(&self) {
+        if let Some(writes) = self.writes {
+            writes.note_here();
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Expression(#[from] expression::Error),
+    #[error("it passes {0}")]
+    Budget(#[from] Exceeded),
     #[error("the expression for `{field}` gave a value that does not fit: {cause}")]
     Unfit { field: String, cause: String },
     #[error(
@@ -113,17 +145,81 @@ impl Patch {
             Self::Delete => *slot = Value::Null,
             Self::SetQuantity(value)
                 if !slot.is_null() && Quantity::of(slot) == Quantity::of(value) => {}
-            Self::Set(value) | Self::SetQuantity(value) => *slot = value.clone(),
-            Self::Computed(computed) => computed.resolve(context)?.merge_into(slot, context)?,
-            Self::Object(object) => object.merge_into(slot, context)?,
-            Self::List(list) => list.merge_into(slot, context)?,
+            Self::Set(value) | Self::SetQuantity(value) => {
+                budget::keep(budget::weight(value))?;
+                *slot = value.clone();
+            }
+            Self::Computed(computed) => {
+                return computed.resolve(context)?.merge_into(slot, context);
+            }
+            Self::Object(object) => return object.merge_into(slot, context),
+            Self::List(list) => return list.merge_into(slot, context),
         }
+        context.note_write();
         Ok(())
+    }
+
+    /// Merges only what the patch says of these fields of the pod's `spec`.
+    pub fn merge_spec_fields(
+        &self,
+        fields: &[&str],
+        pod: &mut Value,
+        context: Context<'_>,
+    ) -> Result<(), Error> {
+        let Some(Self::Object(spec)) = self.at(&["spec"]) else {
+            return Ok(());
+        };
+        let wanted = |name: &str| fields.contains(&name);
+        spec.merge_fields(wanted, pod.make(&["spec"]), context)
+    }
+
+    /// What its expressions read.
+    pub fn variables(&self) -> Vec<Variable> {
+        match self {
+            Self::Delete | Self::Set(_) | Self::SetQuantity(_) => Vec::new(),
+            Self::Computed(computed) => computed.template.variables().to_vec(),
+            Self::Object(object) => object
+                .fields
+                .iter()
+                .flat_map(|field| field.patch.variables())
+                .collect(),
+            Self::List(list) => list
+                .entries
+                .iter()
+                .flat_map(|entry| entry.patch.variables())
+                .collect(),
+        }
+    }
+
+    /// What the patch sets whatever the pod.
+    /// An expression's place holds `true`, which no name or quantity is.
+    pub fn outline(&self) -> Value {
+        match self {
+            Self::Delete => Value::Null,
+            Self::Set(value) | Self::SetQuantity(value) => value.clone(),
+            Self::Computed(_) => Value::Bool(true),
+            Self::Object(object) => {
+                let fields = object.fields.iter();
+                fields
+                    .map(|field| (field.name.clone(), field.patch.outline()))
+                    .collect()
+            }
+            Self::List(list) => {
+                let entries = list.entries.iter().filter(|entry| !entry.delete);
+                entries.map(|entry| entry.patch.outline()).collect()
+            }
+        }
     }
 
     /// The value that this patch makes out of nothing.
     pub fn build(&self, context: Context<'_>) -> Result<Value, Error> {
-        let mut value = Value::Null;
+        let (mut value, context) = (
+            Value::Null,
+            Context {
+                writes: None,
+                ..context
+            },
+        );
         self.merge_into(&mut value, context).map(|()| value)
     }
 
@@ -137,6 +233,10 @@ impl Patch {
                 .map(|field| &field.patch),
             _ => None,
         })
+    }
+
+    fn overwrites(&self, name: &str) -> bool {
+        matches!(self, Self::Object(object) if object.fields.iter().any(|field| field.name == name && !field.if_absent))
     }
 
     /// The string that this patch sets at the end of `keys`, if that is known before a pod arrives.
@@ -161,16 +261,32 @@ impl Patch {
 
 impl Object {
     fn merge_into(&self, slot: &mut Value, context: Context<'_>) -> Result<(), Error> {
+        self.merge_fields(|_| true, slot, context)
+    }
+
+    fn merge_fields(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        slot: &mut Value,
+        context: Context<'_>,
+    ) -> Result<(), Error> {
         let was_absent = slot.is_null();
+        budget::spend(STEPS_PER_FIELD * self.fields.len())?;
+        if was_absent {
+            budget::keep(budget::MAP_BYTES)?;
+        }
         if self.replace {
             *slot = Value::Null;
+        }
+        if self.replace || self.fields.is_empty() {
+            context.note_write();
         }
         let map = slot.make_map();
         for Field {
             name,
             if_absent,
             patch,
-        } in &self.fields
+        } in self.fields.iter().filter(|field| wanted(&field.name))
         {
             if *if_absent
                 && (map
@@ -182,7 +298,16 @@ impl Object {
             }
             let mut fresh = Value::Null;
             let value = map.get_mut(name).unwrap_or(&mut fresh);
+            // The name by which an entry was found is not written again.
+            if name == "name" && matches!(patch, Patch::Set(own) if own == value) {
+                continue;
+            }
+            if value.is_null() {
+                budget::keep(name.len())?;
+            }
+            let inside = context.enter(name);
             patch.merge_into(value, context)?;
+            drop(inside);
             if value.is_null() {
                 map.remove(name);
                 continue;
@@ -212,16 +337,28 @@ impl List {
         let items = slot.make_list();
         if self.replace || self.merge == ListMerge::Replace {
             items.clear();
+            context.note_write();
         }
+        budget::spend(STEPS_PER_ITEM * items.len())?;
         match self.merge {
             ListMerge::Containers => containers::merge(&self.entries, items, context)?,
             ListMerge::Keyed { key, qualifier } => {
-                keyed::merge(&self.entries, key, qualifier, items, context)?;
+                keyed::merge(&self.entries, key, qualifier, self.is_env, items, context)?;
             }
             merge => {
                 let unwanted = self.build(true, context)?;
+                let new = self.build(false, context)?;
+                for entry in unwanted
+                    .iter()
+                    .chain(&new)
+                    .filter(|_| merge != ListMerge::Replace)
+                {
+                    let _inside = context.enter_entry(diff::identity(entry));
+                    context.note_write();
+                }
+                budget::spend(items.len() * unwanted.iter().map(budget::weight).sum::<usize>())?;
                 items.retain(|item| !unwanted.iter().any(|pattern| union::fits(item, pattern)));
-                add(merge, items, self.build(false, context)?)?;
+                add(merge, items, new)?;
             }
         }
         if was_absent && items.is_empty() {
@@ -248,7 +385,7 @@ fn add(merge: ListMerge, items: &mut Vec<Value>, new: Vec<Value>) -> Result<(), 
         ListMerge::Tolerations => tolerations::add(items, new, tolerations::Overwrite::Seconds),
         ListMerge::NodeTerms => affinity::and(items, &new)?,
         ListMerge::Replace => items.extend(new),
-        _ => union::add(items, new),
+        _ => union::add(items, new)?,
     }
     Ok(())
 }
@@ -256,7 +393,9 @@ fn add(merge: ListMerge, items: &mut Vec<Value>, new: Vec<Value>) -> Result<(), 
 impl Computed {
     /// The result as a patch of plain data, in which nothing is evaluated again.
     fn resolve(&self, context: Context<'_>) -> Result<Patch, Error> {
-        let result = Node::from(self.template.evaluate(context.scope)?);
+        let result = self.template.evaluate(context.scope)?;
+        budget::spend(4 * budget::weight(&result))?;
+        let result = Node::from(result);
         let dialect = Dialect {
             unknown_fields: self.unknown_fields,
             is_result: true,

@@ -41,6 +41,12 @@ use matching::Matcher;
 use mutation::{Outcome, Step};
 use scope::{Run, Scope};
 
+use super::{Request, Verdict};
+use crate::{
+    model::{context::Read, facts::Topic},
+    text::diagnostic::Severity,
+};
+
 /// Something that a policy's author must hear of.
 #[derive(Debug)]
 pub struct Finding {
@@ -49,28 +55,6 @@ pub struct Finding {
     pub pointer: String,
     pub message: String,
     pub help: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    Warning,
-    Error,
-}
-
-/// What a rule may know of an admission, besides the result so far.
-pub struct Request<'a> {
-    pub namespace: &'a str,
-    /// `Null` offline.
-    pub user_info: &'a Value,
-    /// The pod as it arrived.
-    pub original: &'a Value,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Applied,
-    /// Why not, for a person.
-    Skipped(String),
 }
 
 /// One compiled `mutate` rule.
@@ -98,8 +82,22 @@ impl Rule {
         &self.name
     }
 
-    pub fn policy(&self) -> &str {
-        &self.policy.name
+    /// What must be watched while the rule is loaded.
+    #[expect(
+        clippy::unused_self,
+        reason = "no part of a ClusterPolicy that loads reads the cluster"
+    )]
+    pub fn reads(&self) -> Vec<Read> {
+        Vec::new()
+    }
+
+    /// The facts that are worth waiting for. The rule runs without them too.
+    #[expect(
+        clippy::unused_self,
+        reason = "no part of a ClusterPolicy that loads reads a fact"
+    )]
+    pub fn awaits(&self) -> &[Topic] {
+        &[]
     }
 
     /// `applyRules: One`: once a rule has applied, the policy's later ones are to be skipped.

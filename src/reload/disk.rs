@@ -106,8 +106,8 @@ pub fn load_file(file: &File) -> Loaded {
     match file.text() {
         Ok(content) => rules::load_file(&file.origin(), content),
         Err(problem) => Loaded {
-            groups: Vec::new(),
             problems: vec![*problem],
+            ..Loaded::default()
         },
     }
 }

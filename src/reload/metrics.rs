@@ -56,13 +56,7 @@ impl RuleMetrics {
     }
 
     pub(super) fn follow(&self, old: &RuleSet, new: &RuleSet) {
-        let all = |rules: &RuleSet| {
-            rules
-                .members()
-                .iter()
-                .map(|member| labels(&member.rule))
-                .collect::<HashSet<_>>()
-        };
+        let all = |rules: &RuleSet| rules.all().iter().map(labels).collect::<HashSet<_>>();
         let (old, new) = (all(old), all(new));
         for family in [&self.hits, &self.errors, &self.skips] {
             for gone in old.difference(&new) {

@@ -178,7 +178,7 @@ mod tests {
             cool_down: humantime::parse_duration("30s").unwrap(),
             max_idle: humantime::parse_duration("7d").unwrap(),
         };
-        assert_eq!(*rule.native().unwrap().caches[0].pool, expected);
+        assert_eq!(*rule.caches[0].pool, expected);
     }
 
     #[test]

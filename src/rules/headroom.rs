@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity as QuantityText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Condition, Key, Native, Placement};
+use super::{Action, Condition, Definition, Key, Placement};
 use crate::{
     expression::Variable,
     model::{
@@ -15,18 +15,15 @@ use crate::{
         quantity::Quantity,
         size::Size,
     },
-    patch::{
-        merge::{Compiler, Patch},
-        schema::{Dialect, POD, Reader},
-    },
+    patch::merge::Patch,
     text::{
         diagnostic::{Fault, Faults},
         yaml::{Node, Trail},
     },
 };
 
-/// The fields of a rule's merge that say which nodes suit its workflow pod.
-const CONSTRAINTS: [&str; 3] = ["nodeSelector", "affinity", "tolerations"];
+/// The fields of a pod's spec that say which nodes suit it.
+pub const CONSTRAINTS: [&str; 3] = ["nodeSelector", "affinity", "tolerations"];
 const UNKNOWN_YET: &str = "room is reserved before a job starts, and this is not known then";
 
 /// Reserve the workflow pod's room before its runner starts. Implies `placement: sameNode`.
@@ -52,31 +49,25 @@ pub struct Metadata {
 pub struct Headroom {
     pub size: Size,
     pub metadata: Metadata,
-    /// What the rule's merge does to each of [`CONSTRAINTS`].
-    pub constraints: Vec<(&'static str, Patch)>,
 }
 
 impl Headroom {
     /// `node` and `at` are the whole rule's, and `rule` is what became of its other keys.
     pub fn compile(
         spec: Spec,
-        rule: &Native,
+        rule: &Definition,
         node: &Node,
-        dialect: Dialect,
         at: &Trail<'_>,
         faults: &mut Faults,
     ) -> Self {
-        check_rule(rule, at, faults);
+        check_rule(rule, node, at, faults);
+        check_constraints(rule, &at.key("mutate"), faults);
         let own = at.key("headroom");
         let metadata = spec.metadata.unwrap_or_default();
         check_metadata(&metadata, &own.key("metadata"), faults);
         Self {
             size: size(spec.requests, &own.key("requests"), faults),
             metadata,
-            constraints: CONSTRAINTS
-                .into_iter()
-                .filter_map(|field| Some((field, constraint(field, node, dialect, at, faults)?)))
-                .collect(),
         }
     }
 }
@@ -97,7 +88,10 @@ fn size(requests: BTreeMap<String, QuantityText>, at: &Trail<'_>, faults: &mut F
         if !(is_native || pod::is_device(&resource)) || !names::is_label_key(&resource) {
             faults.push(Fault::error(&at, "not a resource").at_key().advise("use cpu, memory, ephemeral-storage, hugepages-<size>, or a device such as nvidia.com/gpu"));
         } else if amount <= Quantity::default() {
-            faults.push(Fault::error(&at, "a reserved amount is more than zero"));
+            faults.push(Fault::error(
+                &at,
+                format!("`headroom.requests.{resource}` must be greater than zero"),
+            ));
         } else if !is_native && !amount.is_whole() {
             faults.push(Fault::error(&at, "a device is reserved in whole units"));
         }
@@ -121,7 +115,9 @@ fn check_metadata(metadata: &Metadata, at: &Trail<'_>, faults: &mut Faults) {
             } else if key.starts_with("podtailor.dev/")
                 || [pod::RUNNER_LABEL, pod::IS_RUNNER_LABEL].contains(&key.as_str())
             {
-                Fault::error(&at, "podtailor tells pods apart by this key").at_key()
+                Fault::error(&at, "this key is reserved for podtailor and ARC")
+                    .at_key()
+                    .advise("choose another key")
             } else if value.contains("${{") {
                 Fault::error(&at, "a placeholder's metadata takes no expressions")
             } else if section == "labels" && !names::is_label_value(value) {
@@ -134,7 +130,7 @@ fn check_metadata(metadata: &Metadata, at: &Trail<'_>, faults: &mut Faults) {
 }
 
 /// The rule must come out the same for a runner as it later does for that runner's workflow pod.
-fn check_rule(rule: &Native, at: &Trail<'_>, faults: &mut Faults) {
+fn check_rule(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Faults) {
     if !rule.matches.takes(Kind::Workflow) || rule.matches.takes(Kind::Runner) {
         let fault = Fault::error(
             &at.key("match").key("pods"),
@@ -157,11 +153,10 @@ fn check_rule(rule: &Native, at: &Trail<'_>, faults: &mut Faults) {
         }
     }
     for (index, precondition) in rule.preconditions.iter().enumerate() {
-        check_variables(
-            precondition.variables(),
-            &at.key("preconditions").index(index),
-            faults,
-        );
+        if let Some(help) = unknown_variable(precondition.variables()) {
+            let at = at.key("preconditions");
+            faults.push(Fault::error(&at.index(index), UNKNOWN_YET).help(help));
+        }
     }
     if rule.placement != Some(Placement::SameNode) {
         let fault = Fault::error(
@@ -170,7 +165,7 @@ fn check_rule(rule: &Native, at: &Trail<'_>, faults: &mut Faults) {
         );
         faults.push(fault.advise("remove `placement`; headroom implies sameNode"));
     }
-    if rule.deny.is_some() {
+    if node.get("deny").is_some() {
         faults.push(
             Fault::error(
                 &at.key("deny"),
@@ -181,45 +176,52 @@ fn check_rule(rule: &Native, at: &Trail<'_>, faults: &mut Faults) {
     }
 }
 
-fn check_variables(variables: &[Variable], at: &Trail<'_>, faults: &mut Faults) {
-    if let Some(variable) = variables
-        .iter()
-        .find(|variable| !matches!(variable, Variable::Runner | Variable::ScaleSet))
-    {
-        let help = format!(
-            "it reads `{}`; with headroom, only `runner` and `scaleSet` can be read here",
-            variable.name()
-        );
-        faults.push(Fault::error(at, UNKNOWN_YET).help(help));
-    }
+/// What to say of the first of `variables` that is not known before the job.
+fn unknown_variable(variables: &[Variable]) -> Option<String> {
+    let is_known = |variable: &&Variable| matches!(variable, Variable::Runner | Variable::ScaleSet);
+    let unknown = variables.iter().find(|variable| !is_known(variable))?;
+    Some(format!(
+        "it reads `{}`; with headroom, only `runner` and `scaleSet` can be read here",
+        unknown.name()
+    ))
 }
 
-/// Compiles one field of the merge again, alone, to learn which variables it reads.
-fn constraint(
-    field: &str,
-    rule: &Node,
-    dialect: Dialect,
-    at: &Trail<'_>,
-    faults: &mut Faults,
-) -> Option<Patch> {
-    let spec = rule
-        .get("mutate")?
-        .get("patchStrategicMerge")?
-        .get("spec")?;
-    let (key, node) = [field.to_owned(), format!("+({field})")]
-        .into_iter()
-        .find_map(|key| spec.get(&key).map(|node| (key, node)))?;
-    let (shape, mut reported_already) = (POD.at(&["spec", field]), Faults::default());
-    let value = Reader::pod(dialect, &mut reported_already).conform(node, shape, at)?;
-    let mut compiler = Compiler::new(dialect, &mut reported_already);
-    let patch = compiler.value(value, shape, field, at);
-    check_variables(
-        &compiler.variables,
-        &at.key("mutate")
-            .key("patchStrategicMerge")
-            .key("spec")
-            .key(&key),
-        faults,
-    );
-    Some(patch)
+/// What the rule's actions do to [`CONSTRAINTS`] must be known before there is a workflow pod.
+fn check_constraints(rule: &Definition, at: &Trail<'_>, faults: &mut Faults) {
+    for action in &rule.actions {
+        match action {
+            Action::Merge(patch) => {
+                let at = at.key("patchStrategicMerge");
+                let at = at.key("spec");
+                let is_computed =
+                    |keys: &[&str]| patch.at(keys).is_some_and(|patch| patch.outline() == true);
+                if is_computed(&[]) || is_computed(&["spec"]) {
+                    let fault = Fault::flaw(
+                        &at,
+                        "with headroom, an expression cannot give the whole spec",
+                    );
+                    faults.push(fault.advise("write one expression for each field"));
+                }
+                for field in CONSTRAINTS {
+                    let variables = patch.at(&["spec", field]).map(Patch::variables);
+                    if let Some(help) = unknown_variable(&variables.unwrap_or_default()) {
+                        faults.push(Fault::error(&at.key(field), UNKNOWN_YET).help(help));
+                    }
+                }
+            }
+            Action::JsonPatch(patch) => {
+                let at = at.key("patchesJson6902");
+                for (index, variables) in patch.on_spec_fields(&CONSTRAINTS) {
+                    let help = match variables {
+                        Some(variables) => unknown_variable(&variables),
+                        None => Some("this operation depends on what the workflow pod holds; use patchStrategicMerge".to_owned()),
+                    };
+                    if help.is_some() {
+                        faults.push(Fault::flaw(&at.index(index), UNKNOWN_YET).help(help));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Key, Member};
+use super::{Key, Rule};
 use crate::model::facts::Facts;
 
 const KEYS: [Key; 3] = [Key::Namespaces, Key::ScaleSets, Key::Repositories];
@@ -23,10 +23,10 @@ struct Table {
 }
 
 impl Index {
-    pub fn new(members: &[Member]) -> Self {
-        let prefixes: Vec<_> = members
+    pub fn new(rules: &[Rule]) -> Self {
+        let prefixes: Vec<_> = rules
             .iter()
-            .map(|member| KEYS.map(|key| prefixes(member, key)))
+            .map(|rule| KEYS.map(|key| prefixes(rule, key)))
             .collect();
         let mut crowds: [HashMap<&str, usize>; KEYS.len()] = Default::default();
         for (table, prefixes) in prefixes.iter().flat_map(|by_key| by_key.iter().enumerate()) {
@@ -35,7 +35,7 @@ impl Index {
             }
         }
         let mut index = Self::default();
-        for (member, by_key) in prefixes.iter().enumerate() {
+        for (rule, by_key) in prefixes.iter().enumerate() {
             let crowd = |table: usize| {
                 by_key[table]
                     .iter()
@@ -46,8 +46,8 @@ impl Index {
                 .filter_map(|table| Some((crowd(table)?, table)))
                 .min()
             {
-                Some((_, table)) => index.tables[table].file(member, &by_key[table]),
-                None => index.unfiled.push(member),
+                Some((_, table)) => index.tables[table].file(rule, &by_key[table]),
+                None => index.unfiled.push(rule),
             }
         }
         index
@@ -85,27 +85,21 @@ impl Index {
 }
 
 impl Table {
-    fn file(&mut self, member: usize, prefixes: &[String]) {
-        self.all.push(member);
+    fn file(&mut self, rule: usize, prefixes: &[String]) {
+        self.all.push(rule);
         for prefix in prefixes {
             self.lengths.insert(prefix.len());
-            self.by_prefix
-                .entry(prefix.clone())
-                .or_default()
-                .push(member);
+            self.by_prefix.entry(prefix.clone()).or_default().push(rule);
         }
     }
 }
 
 /// None where the key does not narrow things down.
-fn prefixes(member: &Member, key: Key) -> Vec<String> {
-    if let (Key::Namespaces, Some(namespace)) = (key, &member.confined_to) {
-        return vec![namespace.to_string()];
+fn prefixes(rule: &Rule, key: Key) -> Vec<String> {
+    if let (Key::Namespaces, Some(namespace)) = (key, rule.owner.tenant()) {
+        return vec![namespace.to_owned()];
     }
-    let globs = member
-        .rule
-        .native()
-        .and_then(|native| native.matches.globs(key));
+    let globs = rule.matches.globs(key);
     let prefixes: Vec<_> = globs
         .into_iter()
         .flat_map(crate::text::glob::Globs::prefixes)

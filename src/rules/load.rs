@@ -4,13 +4,15 @@ pub mod config_map;
 mod hook_template;
 pub mod native;
 pub mod spec;
+mod stage;
 
 use std::{collections::HashMap, path::Path as FilePath, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Body, Group, Loaded, Native, Rule};
+use super::{Action, Definition, Group, Loaded, Matcher, OnFailure, RuleId};
 use crate::{
+    model::budget::{self, Account, Limits},
     patch::schema::{Dialect, Reader, Shape},
     policies::kyverno,
     text::{
@@ -62,7 +64,10 @@ fn kind(document: &Node) -> &str {
 /// Gathers the rules of one ConfigMap or file, in which a name may stand only once.
 pub struct Gatherer {
     source: Arc<str>,
-    rules: Vec<Arc<Rule>>,
+    rules: Vec<Arc<Definition>>,
+    /// How many documents came before the present one.
+    documents: usize,
+    account: Account,
     /// Each name, and the line that has it.
     names: HashMap<String, String>,
     pub problems: Vec<Problem>,
@@ -73,9 +78,24 @@ impl Gatherer {
         Self {
             source: source.into(),
             rules: Vec::new(),
+            documents: 0,
+            account: Account::new(Limits::LOADING),
             names: HashMap::new(),
             problems: Vec::new(),
         }
+    }
+
+    /// The documents of `text`. There are none once the source is over its budget.
+    pub fn parse(&mut self, text: &Text<'_>) -> Vec<Node> {
+        if self.account.check().is_err() {
+            return Vec::new();
+        }
+        text.documents().unwrap_or_else(|problem| {
+            // It may have been stopped at the parser's own limit, and the source is broken anyway.
+            self.account.steps += Limits::LOADING.steps / 2;
+            self.problems.push(*problem);
+            Vec::new()
+        })
     }
 
     /// A hook template has no name or `match` of its own, so it gets `template_name` and `scale_sets`.
@@ -86,12 +106,39 @@ impl Gatherer {
         template_name: &str,
         scale_sets: Option<&[&str]>,
     ) {
-        let mut faults = Faults::default();
+        let (mut account, mut faults) = (self.account, Faults::default());
+        if account.check().is_err() {
+            return;
+        }
+        account.pay_for(|| {
+            if budget::keep_yaml(std::slice::from_ref(document)).is_ok() {
+                self.compile(text, document, template_name, scale_sets, &mut faults);
+            }
+        });
+        self.account = account;
+        self.documents += 1;
+        match account.check() {
+            Ok(()) => self.problems.extend(text.problems(document, faults)),
+            // Whatever failed after the budget ran out failed for that reason, so one error stands for all.
+            Err(limit) => self
+                .problems
+                .push(text.problem(document, over_budget(limit, faults))),
+        }
+    }
+
+    fn compile(
+        &mut self,
+        text: &Text<'_>,
+        document: &Node,
+        template_name: &str,
+        scale_sets: Option<&[&str]>,
+        faults: &mut Faults,
+    ) {
         let header = |key| (key, document.get(key).map_or(Value::Null, Node::to_json));
         if document.get("rules").is_some() && kind(document).is_empty() {
-            self.native(text, document, &mut faults);
+            self.native(text, document, faults);
         } else if kyverno::recognises(&["apiVersion", "kind"].map(header).into_iter().collect()) {
-            self.kyverno(text, document, &mut faults);
+            self.kyverno(text, document, faults);
         } else if hook_template::recognises(document)
             || (kind(document) == "Pod" && scale_sets.is_some_and(|sets| !sets.is_empty()))
         {
@@ -109,7 +156,7 @@ impl Gatherer {
                 );
             }
             if let Some(rule) =
-                hook_template::compile(document, scale_sets.unwrap_or_default(), &mut faults)
+                hook_template::compile(document, scale_sets.unwrap_or_default(), faults)
             {
                 let taken = self.names.contains_key(template_name);
                 let name = if taken {
@@ -119,20 +166,20 @@ impl Gatherer {
                 };
                 self.add(
                     name,
-                    Body::Native(Box::new(rule)),
+                    rule,
                     text.place(document.position),
                     &Trail::Root,
-                    &mut faults,
+                    faults,
                 );
             }
         } else {
             faults.push(unrecognised(document));
         }
-        self.problems.extend(text.problems(document, faults));
     }
 
     pub fn finish(mut self, group: Group, loaded: &mut Loaded) {
         loaded.problems.append(&mut self.problems);
+        loaded.memory += self.account.bytes;
         loaded.groups.push(Group {
             rules: self.rules,
             ..group
@@ -176,19 +223,16 @@ impl Gatherer {
             .iter()
             .enumerate()
         {
+            if budget::check().is_err() {
+                return;
+            }
             let (at, name) = (at.index(index), node.get("name"));
             faults.rule = name
                 .and_then(Node::text)
                 .map(|name| name.escape_debug().to_string());
-            if let Some((rule_name, rule)) = Native::compile(node, &at, faults) {
+            if let Some((rule_name, rule)) = native::compile(node, &at, faults) {
                 let place = text.place(name.unwrap_or(node).position);
-                self.add(
-                    rule_name,
-                    Body::Native(Box::new(rule)),
-                    place,
-                    &at.key("name"),
-                    faults,
-                );
+                self.add(rule_name, rule, place, &at.key("name"), faults);
             }
         }
     }
@@ -196,20 +240,22 @@ impl Gatherer {
     fn kyverno(&mut self, text: &Text<'_>, document: &Node, faults: &mut Faults) {
         let (rules, findings) = kyverno::load(&document.to_json());
         for finding in findings {
-            let fault = match finding.severity {
-                kyverno::Severity::Error => Fault::error(&Trail::Root, finding.message),
-                kyverno::Severity::Warning => Fault::warning(&Trail::Root, finding.message),
-            };
             faults.push(Fault {
+                severity: finding.severity,
                 path: Path::from_pointer(&finding.pointer, document),
-                ..fault.help(finding.help)
+                ..Fault::error(&Trail::Root, finding.message).help(finding.help)
             });
         }
         for rule in rules {
             let name = rule.name().to_owned();
+            let mut definition = Definition::new(Matcher::default());
+            if rule.ignores_failure() {
+                definition.on_error = OnFailure::Skip;
+            }
+            definition.actions = vec![Action::Policy(rule.into())];
             self.add(
                 name,
-                Body::Kyverno(Box::new(rule)),
+                definition,
                 text.place(document.position),
                 &Trail::Root.key("metadata"),
                 faults,
@@ -220,7 +266,7 @@ impl Gatherer {
     fn add(
         &mut self,
         name: String,
-        body: Body,
+        rule: Definition,
         place: String,
         at: &Trail<'_>,
         faults: &mut Faults,
@@ -233,12 +279,32 @@ impl Gatherer {
             faults.push(fault.help(format!("rename this rule, or the one at {first}")));
         } else {
             self.names.insert(name.clone(), place);
-            self.rules.push(Arc::new(Rule {
+            self.rules.push(Arc::new(Definition {
+                id: RuleId {
+                    source: self.source.clone(),
+                    document: self.documents,
+                    position: self.rules.len(),
+                },
                 name: name.into(),
                 source: self.source.clone(),
-                body,
+                ..rule
             }));
         }
+    }
+}
+
+/// Names the rule that was being compiled.
+fn over_budget(limit: budget::Exceeded, mut faults: Faults) -> Fault {
+    let rule = faults.rule.take();
+    let last = faults
+        .into_vec()
+        .into_iter()
+        .find(|fault| fault.rule == rule && fault.message.contains(&limit.to_string()));
+    Fault {
+        rule,
+        path: last.map(|fault| fault.path).unwrap_or_default(),
+        ..Fault::error(&Trail::Root, format!("loading these rules passes {limit}"))
+            .advise("split them over several ConfigMaps; an alias costs as much as the text that it stands for")
     }
 }
 

@@ -26,6 +26,7 @@ pub enum Condition {
     Env(String, Globs),
     Selector(Selector),
     RunnerSelector(Selector),
+    NamespaceSelector(Selector),
 }
 
 /// The keys that compare one string with globs.
@@ -73,6 +74,7 @@ impl Condition {
             Self::Env(..) => "env",
             Self::Selector(_) => "selector",
             Self::RunnerSelector(_) => "runnerSelector",
+            Self::NamespaceSelector(_) => "namespaceSelector",
         }
     }
 }
@@ -123,6 +125,14 @@ impl Matcher {
             selector(spec.runner_selector, &at.key("runnerSelector"), faults)
                 .map(Condition::RunnerSelector),
         );
+        conditions.extend(
+            selector(
+                spec.namespace_selector,
+                &at.key("namespaceSelector"),
+                faults,
+            )
+            .map(Condition::NamespaceSelector),
+        );
         conditions.shrink_to_fit();
         Self { conditions }
     }
@@ -136,10 +146,12 @@ impl Matcher {
             })
     }
 
+    /// With no word on kinds, as for a policy, it takes any pod that is being created.
     pub fn takes(&self, kind: Kind) -> bool {
-        self.conditions
-            .iter()
-            .any(|condition| matches!(condition, Condition::Pods(kinds) if kinds.contains(&kind)))
+        match self.conditions.first() {
+            Some(Condition::Pods(kinds)) => kinds.contains(&kind),
+            _ => kind != Kind::BusyRunner,
+        }
     }
 }
 

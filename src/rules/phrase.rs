@@ -30,6 +30,16 @@ impl Phrase {
         }
     }
 
+    /// For a message, which goes out whatever becomes of its wording.
+    pub fn describe(&self, scope: &dyn Scope) -> String {
+        match self {
+            Self::Plain(text) => text.clone(),
+            Self::Computed(template) => template
+                .describe(scope)
+                .unwrap_or_else(|error| format!("refused, with a message that failed: {error}")),
+        }
+    }
+
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<String, expression::Error> {
         Ok(match self {
             Self::Plain(text) => text.clone(),

@@ -69,6 +69,11 @@ impl SlowWork {
         }
     }
 
+    /// How many jobs of `key` are running or waiting.
+    pub fn queued(&self, key: &str) -> usize {
+        Arc::strong_count(&self.queue(key)) - 1
+    }
+
     fn queue(&self, key: &str) -> Arc<sync::Mutex<()>> {
         let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(queue) = queues.get(key).and_then(Weak::upgrade) {

@@ -4,6 +4,8 @@
 
 use std::fmt;
 
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer};
+
 use crate::text::yaml::{self, Node, Path, Position, Trail};
 
 /// Past this many, more faults help nobody, and finding their lines would take quadratic time.
@@ -13,7 +15,10 @@ const SNIPPET_RADIUS: usize = 70;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
+    /// The text does not load.
     Error,
+    /// It can never work, so `check` and `/validate` refuse it. It still loads, since it may be stored already.
+    Flaw,
     Warning,
 }
 
@@ -42,6 +47,13 @@ impl Fault {
     pub fn warning(at: &Trail<'_>, message: impl Into<String>) -> Self {
         Self {
             severity: Severity::Warning,
+            ..Self::error(at, message)
+        }
+    }
+
+    pub fn flaw(at: &Trail<'_>, message: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Flaw,
             ..Self::error(at, message)
         }
     }
@@ -79,7 +91,12 @@ impl Faults {
         let is_error = fault.severity == Severity::Error;
         self.errors += usize::from(is_error);
         // Warnings must not crowd out the errors that decide whether the text loads.
-        if self.list.len() < MAX_FAULTS || (is_error && self.errors <= MAX_FAULTS) {
+        let room = match fault.severity {
+            Severity::Error => self.errors <= MAX_FAULTS,
+            Severity::Flaw => self.list.len() < 2 * MAX_FAULTS,
+            Severity::Warning => self.list.len() < MAX_FAULTS,
+        };
+        if room {
             self.list.push(Fault {
                 rule: self.rule.clone(),
                 ..fault
@@ -144,6 +161,11 @@ impl Problem {
         self.fault.severity == Severity::Error
     }
 
+    /// Whether `check` and `/validate` refuse the text.
+    pub fn is_refused(&self) -> bool {
+        self.fault.severity != Severity::Warning
+    }
+
     /// The whole report, with the snippet. `Display` gives one line that is safe to log.
     pub fn report(&self) -> String {
         let Fault {
@@ -153,26 +175,33 @@ impl Problem {
             help,
             ..
         } = &self.fault;
-        let severity = if self.is_error() { "error" } else { "warning" };
-        let number = self
-            .position
-            .map(|at| at.line.to_string())
-            .unwrap_or_default();
-        let margin = " ".repeat(number.len());
-        let mut lines = vec![
-            format!("{severity}: {message}"),
-            format!("{margin}--> {}", self.place()),
-        ];
-        if let Some(Snippet { text, lead }) = &self.line {
-            lines.push(format!("{number} | {text}"));
-            lines.push(format!("{margin} | {}^", " ".repeat(*lead)));
-        }
-        lines.extend(rule.iter().map(|rule| format!("{margin} = rule: {rule}")));
-        if !path.steps().is_empty() {
-            lines.push(format!("{margin} = path: {path}"));
-        }
-        lines.extend(help.iter().map(|help| format!("{margin} = help: {help}")));
-        lines.join("\n")
+        let level = if self.is_refused() {
+            Level::ERROR
+        } else {
+            Level::WARNING
+        };
+        let title = level.primary_title(message);
+        let group = match self.line.as_ref().zip(self.position) {
+            Some((Snippet { text, lead }, at)) => {
+                // Blanks stand for the part of the line that was not kept, so that the column is right.
+                let blanks = " ".repeat(at.column.saturating_sub(lead + 1));
+                let caret =
+                    blanks.len() + text.chars().take(*lead).map(char::len_utf8).sum::<usize>();
+                let snippet = annotate_snippets::Snippet::source(blanks + text)
+                    .path(&self.origin)
+                    .line_start(at.line);
+                title.element(snippet.annotation(AnnotationKind::Primary.span(caret..caret)))
+            }
+            None => title.element(Origin::path(self.place())),
+        };
+        let path = (!path.steps().is_empty()).then(|| path.to_string());
+        let notes = [("rule", rule), ("path", &path), ("help", help)];
+        let notes = notes
+            .into_iter()
+            .filter_map(|(name, text)| Some(Level::NOTE.with_name(name).message(text.as_ref()?)));
+        Renderer::plain()
+            .term_width(4 * SNIPPET_RADIUS)
+            .render(&[group.elements(notes)])
     }
 
     fn place(&self) -> String {

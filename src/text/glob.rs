@@ -23,6 +23,16 @@ impl Globs {
         self.0.iter().any(|glob| glob.matches(text))
     }
 
+    /// The most characters that [`Self::matches`] compares.
+    pub fn worst_case(&self, text: &str) -> usize {
+        self.0.iter().map(|glob| worst_case(glob, text)).sum()
+    }
+
+    #[allow(dead_code)]
+    pub fn patterns(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(WildMatch::pattern)
+    }
+
     /// Whether one of the patterns is `""`.
     pub fn has_empty(&self) -> bool {
         self.0.iter().any(|glob| glob.pattern_chars().is_empty())
@@ -37,6 +47,13 @@ impl Globs {
                 .collect()
         })
     }
+}
+
+/// After a `*`, a mismatch starts again one character further on.
+pub fn worst_case(glob: &WildMatch, text: &str) -> usize {
+    let pattern = glob.pattern_chars();
+    let after_star = pattern.iter().skip_while(|c| **c != '*').count();
+    (pattern.len() + 8).saturating_add(after_star.saturating_mul(text.len()))
 }
 
 pub const WILDCARDS: [char; 2] = ['*', '?'];

@@ -124,6 +124,20 @@ impl Node {
         matches!(self.content, Content::Null)
     }
 
+    /// How many values it holds, and how many bytes of text.
+    pub fn extent(&self) -> (usize, usize) {
+        let entries = self
+            .entries()
+            .iter()
+            .map(|(key, node)| (key.name.len(), node));
+        let inner = entries.chain(self.items().iter().map(|node| (0, node)));
+        let own = (1, self.text().map_or(0, str::len));
+        inner.fold(own, |(values, bytes), (key, node)| {
+            let inner = node.extent();
+            (values + inner.0, bytes + key + inner.1)
+        })
+    }
+
     /// What kind of value this is, for a message.
     pub fn kind(&self) -> &'static str {
         match &self.content {

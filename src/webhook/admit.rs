@@ -1,11 +1,14 @@
 //! Asking the engine about a pod, and fetching what it needs, inside the request's deadline.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures::future::OptionFuture;
 use serde_json::Value;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout_at},
 };
 
@@ -13,21 +16,33 @@ use super::review::Request;
 use crate::{
     cluster::runners::Runners,
     controllers::caches::{Borrower, Lender},
-    engine::{self, Admission, Loans, Need, Outcome},
+    engine::{self, Admission, Effort, Loans, Need, Outcome, Status, step_job},
     model::{
         facts::{Facts, Gap, Identity, Topic},
-        pod::Kind,
+        pod::{self, Kind},
     },
     rules::RuleSet,
+    runtime::{SlowWork, Turn},
     text::json::Json,
 };
 
 /// Half of the connections, so that admissions which wait can never crowd out the others.
 const MAX_WAITING: usize = 256;
+/// Of those, the slow admissions of one namespace.
+const MAX_QUEUED: usize = 64;
 /// A waiting pod stays in memory, so a large one takes several places.
 const VALUES_PER_PLACE: u32 = 1000;
 /// The API server rounds the time it has left up to a whole second, and the answer must still reach it.
 const MARGIN: Duration = Duration::from_millis(1200);
+
+const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of its pods are waiting for them; try again";
+
+pub struct Admitted<'r> {
+    pub outcome: Outcome<'r>,
+    pub facts: Facts,
+    #[allow(dead_code)]
+    pub loans: Option<Loans>,
+}
 
 pub struct Admitter {
     runners: Option<Arc<Runners>>,
@@ -37,6 +52,7 @@ pub struct Admitter {
     require_match: bool,
     fact_timeout: Duration,
     waiting: Semaphore,
+    slow_work: SlowWork,
 }
 
 impl Admitter {
@@ -54,32 +70,56 @@ impl Admitter {
             require_match,
             fact_timeout,
             waiting: Semaphore::new(MAX_WAITING),
+            slow_work: SlowWork::default(),
         }
     }
 
+    /// Decides on a Pod, or on the Job of a container step.
     pub async fn admit<'r>(
         &self,
         rules: &'r RuleSet,
         request: &Request,
         started: Instant,
         timeout: Duration,
-    ) -> (Outcome<'r>, Facts) {
+    ) -> Admitted<'r> {
+        let job_pod = (request.kind() == "Job").then(|| step_job::pod_of(&request.object));
+        let pod = job_pod.as_ref().unwrap_or(&request.object);
+        let deadline = started + timeout.saturating_sub(MARGIN);
         let patience = self.fact_timeout.min(timeout.saturating_sub(MARGIN));
-        let mut facts = self.facts(request, None);
+        let mut facts = self.facts(request, pod, None);
         let mut loans = self.lender.is_none().then(Loans::new);
+        let mut effort = Effort::Quick;
         loop {
             let admission = Admission {
-                pod: &request.object,
-                namespace: request.namespace(),
                 user_info: &request.user_info,
-                facts: &facts,
                 loans: loans.as_ref(),
                 require_match: self.require_match,
                 headroom: self.headroom.iter().any(|name| name == request.namespace()),
-                explain: false,
+                effort,
+                now: SystemTime::now(),
+                ..Admission::new(pod, request.namespace(), &facts)
             };
-            match engine::decide(rules, admission) {
-                Ok(outcome) => return (outcome, facts),
+            let decide = || match job_pod {
+                Some(_) => step_job::decide(rules, &request.object, admission),
+                None => engine::decide(rules, admission),
+            };
+            let decision = match effort {
+                Effort::Quick => decide(),
+                Effort::Full => match self.turn(request, deadline).await {
+                    Some(turn) => turn.run_in_place(decide),
+                    None => Ok(Outcome::refused(TOO_BUSY)),
+                },
+            };
+            match decision {
+                Ok(outcome) => {
+                    let outcome = self.unless_orphaned(outcome, request, &facts);
+                    return Admitted {
+                        outcome,
+                        facts,
+                        loans,
+                    };
+                }
+                Err(Need::Time) => effort = Effort::Full,
                 Err(Need::Claims { wants, pod }) => {
                     let time_left = timeout.saturating_sub(MARGIN + started.elapsed());
                     let borrower = Borrower {
@@ -97,14 +137,60 @@ impl Admitter {
                     .await;
                 }
                 Err(Need::Fact(topic)) => {
-                    facts = self.wait_for(topic, request, started, patience).await;
+                    facts = self.wait_for(topic, request, pod, started, patience).await;
                 }
             }
         }
     }
 
-    fn facts(&self, request: &Request, given_up: Option<&str>) -> Facts {
-        let (pod, namespace) = (&request.object, request.namespace());
+    /// One namespace's slow admissions wait for each other, and for nobody else's.
+    async fn turn(&self, request: &Request, deadline: Instant) -> Option<Turn> {
+        if self.slow_work.queued(request.namespace()) >= MAX_QUEUED {
+            return None;
+        }
+        let _place = self.place(&request.object)?;
+        timeout_at(deadline, self.slow_work.turn(request.namespace()))
+            .await
+            .ok()
+    }
+
+    fn place(&self, object: &Value) -> Option<SemaphorePermit<'_>> {
+        self.waiting
+            .try_acquire_many(1 + count_values(object) / VALUES_PER_PLACE)
+            .ok()
+    }
+
+    /// A Job's pod is created again until it is admitted. Once its runner has gone, the rule that
+    /// refused it would be skipped for want of that runner.
+    fn unless_orphaned<'r>(
+        &self,
+        outcome: Outcome<'r>,
+        request: &Request,
+        facts: &Facts,
+    ) -> Outcome<'r> {
+        let skips_a_rule = || {
+            outcome
+                .reports
+                .iter()
+                .any(|(_, status)| matches!(status, Status::Missing(_)))
+        };
+        match facts.gap(Topic::Runner) {
+            Some(Gap::Missing(reason))
+                if self.runners.is_some()
+                    && pod::owning_job(&request.object).is_some_and(pod::is_step_name)
+                    && Kind::of(&request.object) == Some(Kind::Step)
+                    && skips_a_rule() =>
+            {
+                Outcome::refused(&format!(
+                    "the rules for this step need its runner, and {reason}"
+                ))
+            }
+            _ => outcome,
+        }
+    }
+
+    fn facts(&self, request: &Request, pod: &Value, given_up: Option<&str>) -> Facts {
+        let namespace = request.namespace();
         match &self.runners {
             _ if Kind::of(pod) == Some(Kind::Runner) => Facts::of_runner_pod(pod),
             Some(runners) => runners.facts(
@@ -124,19 +210,16 @@ impl Admitter {
         &self,
         topic: Topic,
         request: &Request,
+        pod: &Value,
         started: Instant,
         patience: Duration,
     ) -> Facts {
-        let (Some(runners), Ok(_place)) = (
-            &self.runners,
-            self.waiting
-                .try_acquire_many(1 + count_values(&request.object) / VALUES_PER_PLACE),
-        ) else {
-            return self.facts(request, Some("at once, and there was no room to wait"));
+        let (Some(runners), Some(_place)) = (&self.runners, self.place(&request.object)) else {
+            return self.facts(request, pod, Some("at once, and there was no room to wait"));
         };
         let mut changes = runners.changes();
         loop {
-            let facts = self.facts(request, None);
+            let facts = self.facts(request, pod, None);
             if facts.gap(topic) != Some(Gap::Pending) {
                 return facts;
             }
@@ -145,7 +228,7 @@ impl Admitter {
                     .await
                     .is_err()
             {
-                return self.facts(request, Some(&format!("within {patience:?}")));
+                return self.facts(request, pod, Some(&format!("within {patience:?}")));
             }
         }
     }

@@ -120,17 +120,19 @@ fn admit(rules: &RuleSet, request: &Request, facts: &Facts) {
         object, user_info, ..
     } = request;
     let outcome = if request.kind() == "Job" {
-        engine::step_job::decide(rules, object, "", user_info)
+        let pod = engine::step_job::pod_of(object);
+        let admission = Admission {
+            user_info,
+            ..Admission::new(&pod, "", facts)
+        };
+        engine::step_job::decide(rules, object, admission).unwrap()
     } else {
         let admission = Admission {
-            pod: object,
-            namespace: "",
             user_info,
-            facts,
             loans: Some(&Loans::new()),
-            require_match: false,
             headroom: true,
             explain: true,
+            ..Admission::new(object, "", facts)
         };
         engine::decide(rules, admission).unwrap()
     };

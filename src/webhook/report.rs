@@ -76,19 +76,31 @@ impl Reporter {
             Verdict::Denied(denial) => (&self.denied, "denied", Some(denial.public())),
         };
         counter.inc();
+        let refuser = match &outcome.verdict {
+            Verdict::Denied(denial) => denial.rule.map(|rule| rule.rank),
+            _ => None,
+        };
         for (rule, status) in &outcome.reports {
             match status {
-                Status::Applied | Status::Audited(_) | Status::Refused => self.rules.hit(rule),
+                Status::Applied | Status::Validated | Status::Audited(_) | Status::Refused => {
+                    self.rules.hit(rule);
+                }
+                Status::Missing(_) if refuser != Some(rule.rank) => self.rules.skipped(rule),
                 Status::Failed(_) | Status::Missing(_) => self.rules.error(rule),
                 Status::Unmatched(_) => {}
             }
         }
+        let job = facts.and_then(|facts| facts.job.known());
         let took = started.elapsed();
         self.duration.observe(took.as_secs_f64());
         info!(
             namespace = request.namespace(),
             pod = pod::name(&request.object),
             kind = (request.kind() != "Pod").then(|| request.kind()),
+            scale_set = facts.and_then(Facts::scale_set),
+            repository = job.map(|job| job.repository.as_str()),
+            run_id = job.map(|job| job.run_id),
+            job = job.map(|job| job.name.as_str()),
             result,
             rules = outcome
                 .applied()
@@ -107,7 +119,7 @@ impl Reporter {
     }
 }
 
-/// The hooks hide the API server's answer and delete the pod, so the runner is where users can look.
+/// The hooks show no warnings, and delete the pod, so the runner is where an operator can look.
 fn tell_runner(events: &Events, request: &Request, outcome: &Outcome<'_>, facts: Option<&Facts>) {
     let denial = match &outcome.verdict {
         Verdict::Denied(denial) => Some(denial),

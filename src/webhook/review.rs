@@ -42,6 +42,8 @@ pub struct Request {
     /// Less its `managedFields`, which are a third of the text and which no patch of ours touches.
     #[serde(default, deserialize_with = "without_managed_fields")]
     pub object: Value,
+    #[serde(default, deserialize_with = "without_managed_fields")]
+    pub old_object: Value,
     dry_run: Option<bool>,
 }
 
@@ -255,6 +257,10 @@ impl<'a> Answer<'a> {
 
     pub fn deny(uid: &'a str, message: String) -> Self {
         Self::refuse(uid, StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn refuse_for_now(uid: &'a str, message: String) -> Self {
+        Self::refuse(uid, StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
     fn refuse(uid: &'a str, code: StatusCode, message: String) -> Self {

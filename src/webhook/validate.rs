@@ -1,19 +1,22 @@
 //! `/validate`: refuses a broken rules ConfigMap as it is saved, in the words of `podtailor check`.
 
+use std::sync::LazyLock;
+
 use axum::response::Response;
 use serde_json::Value;
-use tokio::{sync::Semaphore, task::block_in_place};
 use tracing::info;
 
 use super::review::{Answer, Request};
 use crate::{
     rules::{self, ConfigMap},
+    runtime::SlowWork,
     server::Body,
-    text::diagnostic,
+    text::diagnostic::{self, Problem},
 };
 
-/// Loading a large ConfigMap takes a core and tens of megabytes, which admissions need more.
-static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
+/// Loading a large ConfigMap takes a core and tens of MiB, which admissions need more.
+/// With two threads, one namespace cannot hold up another.
+static LOADING: LazyLock<SlowWork> = LazyLock::new(|| SlowWork::new(2));
 /// More than this would scroll the first one away.
 const MAX_REPORTS: usize = 20;
 
@@ -34,16 +37,27 @@ pub async fn handle(Body(body): Body) -> Response {
         namespace: request.namespace().to_owned(),
         ..ConfigMap::of(&request.object)
     };
-    let _turn = ONE_AT_A_TIME.acquire().await;
-    let loaded = block_in_place(|| rules::load_config_map(&config_map));
-    if let Some(first) = loaded.errors().next() {
+    // Rules that are stored already may have a flaw, and their labels and annotations must stay editable.
+    let is_stored = request.old_object["metadata"]["labels"][rules::LABEL] == "true"
+        && config_map.has_same_text(&ConfigMap::of(&request.old_object));
+    let turn = LOADING.turn(request.namespace()).await;
+    let loaded = turn.run_in_place(|| rules::load_config_map(&config_map));
+    let is_refused =
+        |problem: &&Problem| problem.is_error() || (problem.is_refused() && !is_stored);
+    let mut refusals = loaded.problems.iter().filter(is_refused).peekable();
+    if let Some(first) = refusals.peek() {
         info!(
             source = config_map.id(),
             problem = first.to_string(),
             "refused broken rules"
         );
-        let reports = diagnostic::reports(loaded.errors().take(MAX_REPORTS));
-        return Answer::deny(&request.uid, format!("the rules do not load\n\n{reports}"))
+        let verdict = if loaded.is_broken() {
+            "do not load"
+        } else {
+            "can never work"
+        };
+        let reports = diagnostic::reports(refusals.take(MAX_REPORTS));
+        return Answer::deny(&request.uid, format!("the rules {verdict}\n\n{reports}"))
             .into_response();
     }
     let warnings: Vec<_> = loaded.problems.iter().map(ToString::to_string).collect();

@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use super::installation::Installation;
 use super::report::Finding;
 use super::{Error, list};
-use crate::rules::{Member, Reference, RuleSet};
+use crate::rules::{Reference, ReferenceKind, Rule, RuleSet};
 
 pub async fn check(found: &Installation, rules: &RuleSet) -> Result<Vec<Finding>, Error> {
     let classes = list(Api::<PriorityClass>::all(found.client.clone()), "").await?;
@@ -22,41 +22,31 @@ pub async fn check(found: &Installation, rules: &RuleSet) -> Result<Vec<Finding>
     }
 
     let mut findings = Vec::new();
-    for member in rules.members() {
-        let rule = format!("the rule {} of {}", member.rule.name, member.rule.source);
-        findings.extend(
-            member
-                .rule
-                .references()
-                .filter_map(|reference| {
-                    match reference {
-            Reference::ServiceAccount(name) => service_account(&rule, member, name, &accounts),
-            Reference::PriorityClass(name) => (!classes.contains(name)).then(|| {
-                Finding::failure(
+    for member in rules.all() {
+        let rule = format!("the rule {} of {}", member.name, member.source);
+        for Reference { kind, name } in member.references() {
+            findings.extend(match kind {
+                ReferenceKind::ServiceAccount => service_account(&rule, member, &name, &accounts),
+                ReferenceKind::PriorityClass if !classes.contains(&name) => Some(Finding::failure(
                     format!("{rule} names the priority class {name}, which does not exist"),
                     format!("Correct the name, or: kubectl create priorityclass {name} --value=0"),
-                )
-            }),
+                )),
+                _ => None,
+            });
         }
-                }),
-        );
     }
     Ok(findings)
 }
 
 fn service_account(
     rule: &str,
-    member: &Member,
+    member: &Rule,
     name: &str,
     accounts: &[(String, BTreeSet<String>)],
 ) -> Option<Finding> {
-    let reached = accounts.iter().filter(|(namespace, _)| {
-        member.rule.reaches(namespace)
-            && member
-                .confined_to
-                .as_deref()
-                .is_none_or(|it| it == namespace)
-    });
+    let reached = accounts
+        .iter()
+        .filter(|(namespace, _)| member.reaches(namespace));
     let (having, lacking): (Vec<_>, Vec<_>) = reached.partition(|(_, names)| names.contains(name));
     let lacking: Vec<_> = lacking
         .iter()

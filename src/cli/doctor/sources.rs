@@ -36,7 +36,7 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
     findings.extend(generations::check(&read));
 
     let rules = RuleSet::new(&groups, &found.tenants.present);
-    if rules.members().is_empty() {
+    if rules.all().is_empty() {
         let namespace = &found.namespace;
         findings.push(Finding::warning(
             "there are no rules",

@@ -50,6 +50,8 @@ struct CaseSpec {
     /// A built-in pod, a file, or the object itself.
     pod: Option<Value>,
     runner: Option<Value>,
+    /// The Namespace and ConfigMaps that rules read: files, or the objects themselves.
+    context: Option<Value>,
     namespace: Option<String>,
     scale_set: Option<String>,
     node: Option<String>,
@@ -120,6 +122,18 @@ impl Suite {
     }
 }
 
+/// `given` is a file, an object, or a list of those.
+fn objects(given: Option<Value>, folder: &Path) -> Result<Vec<Value>, Error> {
+    match given {
+        Some(Value::String(path)) => input::read(Path::new(&path), folder),
+        Some(Value::Array(items)) => {
+            let each = items.into_iter().map(|item| objects(Some(item), folder));
+            Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+        }
+        object => Ok(Vec::from_iter(object)),
+    }
+}
+
 impl Case {
     fn compile(
         spec: CaseSpec,
@@ -132,6 +146,7 @@ impl Case {
             name,
             pod,
             runner,
+            context,
             namespace,
             scale_set,
             node: node_name,
@@ -144,15 +159,12 @@ impl Case {
                 Value::String(path) => input::read_one(Path::new(&path), folder)?,
                 object => object,
             };
-            let objects = match runner {
-                Some(Value::String(path)) => input::read(Path::new(&path), folder)?,
-                Some(Value::Array(objects)) => objects,
-                object => Vec::from_iter(object),
-            };
             Ok(Scenario::new(
                 input,
                 Given {
-                    objects,
+                    objects: objects(runner, folder)?,
+                    context: objects(context, folder)?,
+                    now: Some(std::time::SystemTime::now()),
                     namespace,
                     scale_set,
                     node: node_name,
@@ -255,6 +267,7 @@ impl Case {
             Context {
                 scope: &NoVariables,
                 services: &services,
+                writes: None,
             },
         )
         .map_err(|error| Mismatch::Said(error.to_string()))?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::rules::{Mode, Pool, RuleSet};
+use crate::rules::{Pool, RuleSet};
 
 #[derive(Default)]
 pub struct Pools {
@@ -15,18 +15,9 @@ impl Pools {
     /// A name is one pool, and the last rule to define it has the last word, as it has on a pod.
     pub fn of(rules: &RuleSet, namespace: &str) -> Self {
         let mut pools = Self::default();
-        for member in rules.members() {
-            let (rule, confined_to) = (&member.rule, member.confined_to.as_deref());
-            let Some(native) = rule.native().filter(|native| !native.caches.is_empty()) else {
-                continue;
-            };
-            if native.mode == Mode::Audit
-                || confined_to.is_some_and(|own| own != namespace)
-                || !rule.reaches(namespace)
-            {
-                continue;
-            }
-            for cache in &native.caches {
+        let with_caches = rules.all().iter().filter(|rule| !rule.caches.is_empty());
+        for rule in with_caches.filter(|rule| !rule.is_audit() && rule.reaches(namespace)) {
+            for cache in &rule.caches {
                 pools.define(&cache.pool, &rule.name);
             }
         }

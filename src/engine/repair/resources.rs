@@ -1,6 +1,6 @@
-//! Keeping requests and limits in step where a rule set only one of them.
+//! Keeping each request within its limit. Of the two, the value that was written first moves.
 //!
-//! The other is usually a LimitRange's default, since the hooks set no resources.
+//! A value that no rule wrote is usually a LimitRange's default, since the hooks set no resources.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::{
     engine::{defects::must_equal_limit, journal::Journal},
     model::{pod, quantity::Quantity},
+    patch::writes,
+    rules::Rule,
     text::json::Json,
 };
 
@@ -16,51 +18,77 @@ pub fn repair(pod: &mut Value, arrived: &Value, journal: &mut Journal<'_>) {
     let before: BTreeMap<_, _> = pod::containers(arrived)
         .map(|container| (container["name"].text(), &container["resources"]))
         .collect();
-    pod::for_each_container(pod, |container| {
-        let name = container["name"].text();
-        let before = before.get(name).copied().unwrap_or(&Value::Null);
-        if container["resources"] == *before {
-            return;
-        }
-        let requests = container["resources"]["requests"].entries();
-        let moves: Vec<_> = requests
-            .filter_map(|(resource, _)| {
-                Some((
-                    resource.clone(),
-                    side_to_move(resource, &container["resources"], before)?,
-                ))
-            })
-            .collect();
-        let name = name.to_owned();
-        for (resource, (from, to)) in moves {
-            let amount = container["resources"][from][&resource].clone();
-            if !std::mem::replace(container.make(&["resources", to, &resource]), amount).is_null() {
-                journal.warn(format!("container {name}: resources.{to}.{resource} was moved to meet the {from} that a rule set"));
+    let Some(spec) = pod.get_mut("spec") else {
+        return;
+    };
+    for list in pod::CONTAINER_LISTS {
+        for container in spec.items_mut(list) {
+            let resources = &container["resources"];
+            if before.get(container["name"].text()) == Some(&resources) {
+                continue;
+            }
+            let requested = resources["requests"]
+                .entries()
+                .map(|(resource, _)| resource);
+            let conflicts: Vec<_> = requested
+                .filter(|resource| is_conflict(resource, resources))
+                .cloned()
+                .collect();
+            for resource in conflicts {
+                reconcile(list, container, &resource, journal);
             }
         }
-    });
+    }
 }
 
-/// The side that a rule set, and the side that must follow it.
-fn side_to_move(
-    resource: &str,
-    now: &Value,
-    before: &Value,
-) -> Option<(&'static str, &'static str)> {
-    let amount = |resources: &Value, side: &str| Quantity::of(&resources[side][resource]);
-    let (request, limit) = (amount(now, "requests")?, amount(now, "limits"));
-    let conflict = if must_equal_limit(resource) {
-        limit != Some(request)
+fn is_conflict(resource: &str, resources: &Value) -> bool {
+    let amount = |side: &str| Quantity::of(&resources[side][resource]);
+    let (request, limit) = (amount("requests"), amount("limits"));
+    if must_equal_limit(resource) {
+        request.is_some() && limit != request
     } else {
-        limit.is_some_and(|limit| request > limit)
-    };
-    if !conflict {
-        return None;
+        limit.is_some() && request > limit
     }
-    let is_set = |side| amount(now, side).is_some() && amount(now, side) != amount(before, side);
-    match (is_set("requests"), is_set("limits")) {
-        (true, false) => Some(("requests", "limits")),
-        (false, true) => Some(("limits", "requests")),
-        _ => None,
+}
+
+/// A conflict within one rule is left, to be found as a defect.
+fn reconcile(list: &str, container: &mut Value, resource: &str, journal: &mut Journal<'_>) {
+    let name = container["name"].text().to_owned();
+    let writer = |side| {
+        let path = writes::path(["spec", list, &name, "resources", side, resource]);
+        (side, journal.writes.last_writer(&path))
+    };
+    let (requests, limits) = (writer("requests"), writer("limits"));
+    let has_limit = !container["resources"]["limits"][resource].is_null();
+    let (later, earlier) = if limits.1 > requests.1 {
+        (limits, requests)
+    } else if requests.1 > limits.1 || !has_limit {
+        (requests, limits)
+    } else {
+        return;
+    };
+    let resources = container.make(&["resources"]);
+    let amount = resources[later.0][resource].clone();
+    let old = match &amount {
+        Value::Null => resources
+            .make(&[earlier.0])
+            .unset(resource)
+            .unwrap_or_default(),
+        _ => std::mem::replace(resources.make(&[earlier.0, resource]), amount.clone()),
+    };
+    if let Some(old) = Quantity::of(&old) {
+        let of = |rank: Option<usize>| {
+            let rule = rank.and_then(|rank| journal.rule(rank));
+            rule.map(|rule: &Rule| format!(" of the rule {}", rule.name))
+                .unwrap_or_default()
+        };
+        let new = Quantity::of(&amount).map_or_else(|| "none".to_owned(), |new| new.to_string());
+        journal.warn(format!(
+            "container {name}: resources.{}.{resource}{} was moved from {old} to {new}, to meet the {}{}",
+            earlier.0,
+            of(earlier.1),
+            later.0,
+            of(later.1),
+        ));
     }
 }

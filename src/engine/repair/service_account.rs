@@ -3,27 +3,35 @@
 
 use serde_json::Value;
 
-use crate::{model::pod, text::json::Json};
+use crate::{model::pod, patch::writes::Writes, text::json::Json};
 
 const NAME: &str = "serviceAccountName";
 /// The old spelling, which the API server falls back on.
 const ALIAS: &str = "serviceAccount";
 const AUTOMOUNT: &str = "automountServiceAccountToken";
 
-pub fn repair(pod: &mut Value, arrived: &Value) {
-    let (spec, before) = (pod.make(&["spec"]), &arrived["spec"]);
-    let changed = [NAME, ALIAS]
-        .into_iter()
-        .find(|field| spec[field] != before[field])
-        .map(|field| spec[field].clone());
-    if let Some(account) = &changed {
-        for field in [NAME, ALIAS] {
-            match account {
-                Value::Null => drop(spec.unset(field)),
-                _ => *spec.make(&[field]) = account.clone(),
-            }
-        }
+/// Copies whichever spelling the last rule wrote to the other, so that a later rule's wins under either.
+pub fn align_spellings(pod: &mut Value, writes: &Writes, mark: usize) {
+    if pod["spec"][NAME] == pod["spec"][ALIAS] {
+        return;
     }
+    let (written, other) = if writes.since(mark, "/spec/serviceAccountName") {
+        (NAME, ALIAS)
+    } else if writes.since(mark, "/spec/serviceAccount") {
+        (ALIAS, NAME)
+    } else {
+        return;
+    };
+    let spec = pod.make(&["spec"]);
+    match spec[written].clone() {
+        Value::Null => drop(spec.unset(other)),
+        account => *spec.make(&[other]) = account,
+    }
+    writes.note(&["spec", other]);
+}
+
+pub fn repair(pod: &mut Value, arrived: &Value) {
+    let (spec, before) = (&pod["spec"], &arrived["spec"]);
     if spec[NAME] != before[NAME] || (spec[AUTOMOUNT] == false && before[AUTOMOUNT] != false) {
         remove_token(pod, arrived);
     }

@@ -139,7 +139,7 @@ fn operations_and_affinity_cannot_blow_a_pod_up() {
         Given::default(),
     );
     assert!(
-        seen.denial().contains("would pass 3 MiB"),
+        seen.denial().contains("the limit of 8 MiB of memory"),
         "{}",
         seen.denial()
     );

@@ -159,7 +159,7 @@ fn a_missing_fact_skips_or_denies_only_when_all_else_matches() {
         "inherit: {labels: a}",
         "placement: anyNode",
         "ownedByRunner: true",
-        "deny: '${{ scaleSet }}'",
+        "mutate: {patchStrategicMerge: {spec: {hostname: '${{ scaleSet }}'}}}",
     ] {
         assert!(seen(needs).warns("rule r was skipped: no "), "{needs}");
         assert!(
@@ -199,17 +199,7 @@ fn a_pending_fact_is_asked_for_only_by_a_rule_that_otherwise_matches() {
             rule_set(&format!("rules: [{{name: r, {keys}}}]")),
             built_in("workflow-0.8"),
         );
-        let admission = Admission {
-            pod: &pod,
-            namespace: "a",
-            user_info: &Value::Null,
-            facts: &Facts::pending(),
-            loans: None,
-            require_match: false,
-            headroom: true,
-            explain: false,
-        };
-        engine::decide(&rules, admission).err()
+        engine::decide(&rules, Admission::new(&pod, "a", &Facts::pending())).err()
     };
     assert_eq!(
         need("match: {repositories: a/b}"),

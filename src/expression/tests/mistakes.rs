@@ -22,7 +22,7 @@ fn a_misspelt_name_is_a_load_error_with_a_suggestion() {
         (
             "[1].all(x, x) && x",
             "unknown variable `x`",
-            "the variables are object, container, env, runner, scaleSet, job",
+            "the variables are object, container, env, runner, scaleSet, job, requests, limits",
         ),
         (
             "job.repo",

@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{Error, union};
-use crate::{model::pod, text::json::Json};
+use crate::{
+    model::{budget, pod},
+    text::json::Json,
+};
 
 /// Each AND multiplies the terms, so a few rules could otherwise make millions.
 pub const MAX_TERMS: usize = 256;
@@ -21,9 +24,10 @@ pub fn and(terms: &mut Vec<Value>, new: &[Value]) -> Result<(), Error> {
         return Err(Error::TooManyTerms);
     }
     if terms.is_empty() || new.is_empty() {
-        union::add(terms, new.to_vec());
-        return Ok(());
+        return Ok(union::add(terms, new.to_vec())?);
     }
+    let weight = |terms: &[Value]| terms.iter().map(budget::weight).sum::<usize>();
+    budget::spend(weight(terms) + weight(new) * terms.len())?;
     let alternatives: Vec<_> = new.iter().map(requirements).collect();
     let mut product = Vec::new();
     for term in terms.iter() {
@@ -36,21 +40,21 @@ pub fn and(terms: &mut Vec<Value>, new: &[Value]) -> Result<(), Error> {
         {
             product.push(term.clone());
         } else {
-            product.extend(new.iter().zip(&alternatives).map(|(other, needs)| {
-                if needs.is_empty() {
+            budget::keep(weight(new) + budget::weight(term) * (new.len() - 1))?;
+            for (other, needs) in new.iter().zip(&alternatives) {
+                product.push(if needs.is_empty() {
                     other.clone()
                 } else {
-                    both(term, other)
-                }
-            }));
+                    both(term, other)?
+                });
+            }
         }
         if product.len() > MAX_TERMS {
             return Err(Error::TooManyTerms);
         }
     }
     terms.clear();
-    union::add(terms, product);
-    Ok(())
+    Ok(union::add(terms, product)?)
 }
 
 fn requirements(term: &Value) -> HashSet<(&'static str, Value)> {
@@ -63,13 +67,13 @@ fn requirements(term: &Value) -> HashSet<(&'static str, Value)> {
     REQUIREMENT_LISTS.into_iter().flat_map(of).collect()
 }
 
-fn both(term: &Value, other: &Value) -> Value {
+fn both(term: &Value, other: &Value) -> Result<Value, Error> {
     let mut term = term.clone();
     for list in REQUIREMENT_LISTS
         .into_iter()
         .filter(|list| !other[list].items().is_empty())
     {
-        union::add(term.make(&[list]).make_list(), other[list].items().to_vec());
+        union::add(term.make(&[list]).make_list(), other[list].items().to_vec())?;
     }
-    term
+    Ok(term)
 }

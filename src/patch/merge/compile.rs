@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Alternatives, Computed, Entry, Field, List, Object, Patch, Selection};
 use crate::{
-    expression::{Template, Variable},
+    expression::{Expression, Template, Variable},
     patch::schema::{DIRECTIVE, Dialect, ListMerge, POD, Reader, Shape, if_absent},
     text::{
         diagnostic::{Fault, Faults},
@@ -23,6 +23,7 @@ pub struct Compiler<'a> {
     pub faults: &'a mut Faults,
     /// What the expressions so far read.
     pub variables: Vec<Variable>,
+    pub in_validation: bool,
     in_selection: bool,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Compiler<'a> {
             dialect,
             faults,
             variables: Vec::new(),
+            in_validation: false,
             in_selection: false,
         }
     }
@@ -122,6 +124,7 @@ impl<'a> Compiler<'a> {
                     merge: ListMerge::Replace,
                     entries: entries.collect(),
                     replace: true,
+                    is_env: false,
                 })
             }
             text => self.computed(text.text(), shape, field, true, at),
@@ -139,6 +142,23 @@ impl<'a> Compiler<'a> {
         Some(template)
     }
 
+    /// A bare expression. As in a workflow's `if`, the braces are optional.
+    pub fn condition(&mut self, source: &str, at: &Trail<'_>) -> Option<Expression> {
+        let bare = source
+            .trim()
+            .strip_prefix("${{")
+            .and_then(|rest| rest.strip_suffix("}}"))
+            .unwrap_or(source);
+        let expression = Expression::compile(bare.trim())
+            .map_err(|mistake| {
+                self.faults
+                    .push(Fault::error(at, mistake.message).help(mistake.help));
+            })
+            .ok()?;
+        self.note(expression.variables(), at);
+        Some(expression)
+    }
+
     /// Records what an expression reads.
     pub fn note(&mut self, variables: &[Variable], at: &Trail<'_>) {
         if variables.contains(&Variable::Container) && !self.in_selection {
@@ -147,6 +167,15 @@ impl<'a> Compiler<'a> {
                 fault.advise(
                     "it exists only inside a container entry named `$job`, `$*` or the like",
                 ),
+            );
+        }
+        let of_the_result = [Variable::Requests, Variable::Limits];
+        if let Some(variable) = of_the_result.iter().find(|one| variables.contains(one))
+            && !self.in_validation
+        {
+            let fault = Fault::error(at, format!("`{}` is not known here", variable.name()));
+            self.faults.push(
+                fault.advise("it describes the finished pod, so it exists only in `validations`"),
             );
         }
         self.variables.extend(variables);
@@ -279,6 +308,7 @@ impl<'a> Compiler<'a> {
             merge,
             entries: Vec::with_capacity(items.len()),
             replace: false,
+            is_env: shape.item().name() == "EnvVar",
         };
         let mut keys = HashSet::new();
         for (index, item) in items.into_iter().enumerate() {
@@ -297,7 +327,7 @@ impl<'a> Compiler<'a> {
                 Directive::Replace if map.is_empty() => list.replace = true,
                 Directive::Delete if map.is_empty() => return Patch::Delete,
                 _ => {
-                    self.check_key(&map, merge, &mut keys, &at);
+                    self.check_key(&map, merge, shape.item(), &mut keys, &at);
                     list.entries
                         .push(self.entry(map, directive, shape.item(), merge, &at));
                 }
@@ -310,14 +340,22 @@ impl<'a> Compiler<'a> {
         &mut self,
         map: &Map<String, Value>,
         merge: ListMerge,
+        item: &Shape,
         seen: &mut HashSet<(Value, Option<Value>)>,
         at: &Trail<'_>,
     ) {
         let Some(key) = merge.key() else { return };
+        let refusal = |at: &Trail<'_>, message: String| {
+            if ListMerge::is_lenient(item) && !self.dialect.is_result {
+                Fault::flaw(at, message)
+            } else {
+                Fault::error(at, message)
+            }
+        };
         let Some(value) = map.get(key).filter(|value| !value.is_null()) else {
             // Another fault may be why the key is gone: its own, or a misspelling of it.
             if self.faults.errors() == 0 {
-                let fault = Fault::error(at, format!("missing field `{key}`"));
+                let fault = refusal(at, format!("missing field `{key}`"));
                 self.faults
                     .push(fault.help(format!("entries of this list are merged by `{key}`")));
             }
@@ -327,7 +365,7 @@ impl<'a> Compiler<'a> {
         if let (ListMerge::Keyed { qualifier, .. }, true) = (merge, self.dialect.directives) {
             let qualified = qualifier.and_then(|name| map.get(name)).cloned();
             if !seen.insert((value.clone(), qualified)) {
-                let fault = Fault::error(
+                let fault = refusal(
                     &at.key(key),
                     format!("the {key} {value} is repeated in this list"),
                 );

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::{Context, Entry, Error, Patch};
+use super::{Context, Entry, Error, Patch, STEPS_PER_ITEM};
 use crate::{
     expression::{Scope, Variable},
+    model::budget,
     text::{
         glob::{Globs, WILDCARDS},
         json::Json,
@@ -48,13 +49,14 @@ impl Selection {
     fn selects(&self, name: &str, context: Context<'_>) -> bool {
         match &self.names {
             Names::Exact(exact) => exact == name,
-            Names::Glob(glob) => glob.matches(name),
+            Names::Glob(glob) => budget::matches(glob, name),
             Names::Services => context.services.contains(name),
         }
     }
 }
 
 pub fn merge(entries: &[Entry], items: &mut Vec<Value>, context: Context<'_>) -> Result<(), Error> {
+    budget::spend(STEPS_PER_ITEM * entries.len() * (items.len() + entries.len()))?;
     let resolved: Vec<Option<Patch>> = (entries.iter())
         .map(|entry| match &entry.patch {
             Patch::Computed(computed) => computed.resolve(context).map(Some),
@@ -69,6 +71,9 @@ pub fn merge(entries: &[Entry], items: &mut Vec<Value>, context: Context<'_>) ->
             .map_or(Ok(Value::Null), |name| name.build(context))?;
         // New containers come first, so that a glob reaches them now and not on a second merge.
         if !name.is_null() && !entry.delete && !items.iter().any(|item| item["name"] == name) {
+            let _entry = context.enter_entry(&name);
+            let _field = context.enter("name");
+            context.note_write();
             items.push(json!({"name": name}));
         }
         layers.push((entry, patch, name));
@@ -81,12 +86,15 @@ pub fn merge(entries: &[Entry], items: &mut Vec<Value>, context: Context<'_>) ->
                 Some(selection) => selection.selects(container["name"].text(), context),
                 None => !name.is_null() && container["name"] == *name,
             };
-            if selected && entry.delete {
-                *container = Value::Null;
-                break;
-            } else if selected {
-                merge_one(patch, entry.selection.as_ref(), container, context)?;
+            if !selected {
+                continue;
             }
+            let _inside = context.enter_entry(&container["name"]);
+            if entry.delete {
+                Patch::Delete.merge_into(container, context)?;
+                break;
+            }
+            merge_one(patch, entry.selection.as_ref(), container, context)?;
         }
     }
     items.retain(|container| !container.is_null());
@@ -104,6 +112,7 @@ fn merge_one(
     if !reads_container && !replaces {
         return patch.merge_into(container, context);
     }
+    budget::spend(budget::weight(container))?;
     let before = container.clone();
     let scope = WithContainer {
         outer: context.scope,

@@ -59,7 +59,7 @@ fn fill(slot: &mut Value, shape: &Shape, name: &str, value: &Value) -> Result<()
                             .cloned(),
                     );
                 }
-                None => union::add(items, new.clone()),
+                None => union::add(items, new.clone())?,
             },
         },
         _ => {}

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Context, Entry, Error, Patch};
+use super::{Context, Entry, Error, Patch, STEPS_PER_ITEM};
+use crate::{model::budget, text::json::Json};
 
 /// Up to this many entries, scanning the list for each is cheaper than indexing it.
 const FEW: usize = 8;
@@ -13,9 +14,11 @@ pub fn merge(
     entries: &[Entry],
     key: &str,
     qualifier: Option<&str>,
+    is_env: bool,
     items: &mut Vec<Value>,
     context: Context<'_>,
 ) -> Result<(), Error> {
+    budget::spend(STEPS_PER_ITEM * entries.len().min(FEW) * items.len())?;
     let mut index = (entries.len() > FEW).then(|| positions(items, key));
     for entry in entries {
         let resolved;
@@ -56,7 +59,23 @@ pub fn merge(
             !items[at].is_null()
                 && qualifier.is_none_or(|name| agrees(&items[at][name], &wanted_too))
         });
-        if found.is_empty() && !entry.delete {
+        let _inside = context.enter_entry(&wanted);
+        budget::spend(STEPS_PER_ITEM * found.len())?;
+        if let [first, ..] = found[..]
+            && !entry.delete
+            && is_env
+            && patch.overwrites("value")
+        {
+            let value = field("value")?;
+            if !value.is_null() && is_order_significant(&wanted, &value, &items[first..])? {
+                // As under the hooks, the new value goes last, and the old one stays for `$(NAME)` to read.
+                found.drain(..found.len() - 1);
+                found.retain(|&last| items[last]["value"] == value);
+            }
+        }
+        if found.is_empty() && entry.delete {
+            context.note_write();
+        } else if found.is_empty() {
             found.push(items.len());
             if let Some(index) = &mut index {
                 index.entry(wanted).or_default().push(items.len());
@@ -71,6 +90,14 @@ pub fn merge(
     }
     items.retain(|item| !item.is_null());
     Ok(())
+}
+
+/// The kubelet fills in `$(NAME)` from earlier variables only. `rest` starts at the variable that `value` is for.
+fn is_order_significant(name: &Value, value: &Value, rest: &[Value]) -> Result<bool, Error> {
+    let reference = format!("$({})", name.text());
+    let values = || rest.iter().map(|variable| variable["value"].text());
+    budget::spend(values().map(|text| STEPS_PER_ITEM + text.len() / 8).sum())?;
+    Ok(value.text().contains("$(") || values().any(|text| text.contains(&reference)))
 }
 
 fn positions(items: &[Value], key: &str) -> HashMap<Value, Vec<usize>> {

@@ -4,14 +4,19 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::text::json::Json;
+use crate::{
+    model::budget::{self, Exceeded},
+    text::json::Json,
+};
 
-pub fn add(items: &mut Vec<Value>, new: Vec<Value>) {
+pub fn add(items: &mut Vec<Value>, new: Vec<Value>) -> Result<(), Exceeded> {
+    budget::spend(items.iter().chain(&new).map(budget::weight).sum())?;
     let mut present: HashSet<Value> = items.iter().map(canonical).collect();
     items.extend(
         new.into_iter()
             .filter(|entry| present.insert(canonical(entry))),
     );
+    Ok(())
 }
 
 /// Whether `item` has all that `pattern` has.

@@ -30,19 +30,29 @@ pub enum ListMerge {
 impl ListMerge {
     /// How the list `shape`, held by the field `field`, merges.
     pub fn of(field: &str, shape: &Shape) -> Self {
+        // A test fails on any list of a Pod that gets this far.
+        Self::stated(field, shape).unwrap_or(Self::Union)
+    }
+
+    fn stated(field: &str, shape: &Shape) -> Option<Self> {
         let keyed = |key| Self::Keyed {
             key,
             qualifier: None,
         };
-        match shape.item().name() {
+        Some(match shape.item().name() {
             "Container" => Self::Containers,
             "EnvVar"
             | "EphemeralContainer"
             | "LocalObjectReference"
+            | "PodDNSConfigOption"
             | "PodResourceClaim"
             | "PodSchedulingGate"
             | "ResourceClaim"
+            | "Sysctl"
             | "Volume" => keyed("name"),
+            "ContainerResizePolicy" => keyed("resourceName"),
+            "PodReadinessGate" => keyed("conditionType"),
+            "DownwardAPIVolumeFile" | "KeyToPath" => keyed("path"),
             "HostAlias" => keyed("ip"),
             "OwnerReference" => keyed("uid"),
             "VolumeDevice" => keyed("devicePath"),
@@ -60,8 +70,33 @@ impl ListMerge {
             // Kubernetes merges this one list of scalars, and a Job loses track of a pod without its own.
             "" if field == "finalizers" => Self::Union,
             "" => Self::Replace,
-            _ => Self::Union,
-        }
+            // These have no key: two that differ at all may stand side by side.
+            "ContainerRestartRule"
+            | "EnvFromSource"
+            | "HTTPHeader"
+            | "LabelSelectorRequirement"
+            | "ManagedFieldsEntry"
+            | "NodeSelectorRequirement"
+            | "PodAffinityTerm"
+            | "PreferredSchedulingTerm"
+            | "VolumeProjection"
+            | "WeightedPodAffinityTerm" => Self::Union,
+            _ => return None,
+        })
+    }
+
+    /// Whether the entries of a list of `item` load without their key, or with it repeated.
+    /// Stored rules may hold such entries for these types, so only `check` and `/validate` refuse them.
+    pub fn is_lenient(item: &Shape) -> bool {
+        matches!(
+            item.name(),
+            "ContainerResizePolicy"
+                | "DownwardAPIVolumeFile"
+                | "KeyToPath"
+                | "PodDNSConfigOption"
+                | "PodReadinessGate"
+                | "Sysctl"
+        )
     }
 
     pub fn key(self) -> Option<&'static str> {
@@ -102,4 +137,27 @@ pub fn narrowed(owner: &str, field: &str) -> Option<Shape> {
     Some(Shape::Choice(
         choices.iter().map(|&choice| choice.to_owned()).collect(),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unstated(field: &str, shape: &Shape, found: &mut Vec<String>) {
+        if matches!(shape, Shape::List(_)) && ListMerge::stated(field, shape).is_none() {
+            found.push(format!("{field}: {}", shape.item().name()));
+        }
+        if let Shape::Struct(of) = shape.item() {
+            for (field, shape) in &of.fields {
+                unstated(field, shape, found);
+            }
+        }
+    }
+
+    #[test]
+    fn every_list_of_a_pod_has_a_stated_merge() {
+        let mut found = Vec::new();
+        unstated("", &POD, &mut found);
+        assert_eq!(found, [""; 0]);
+    }
 }

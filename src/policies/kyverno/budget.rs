@@ -1,17 +1,19 @@
-//! Bounds what one rule may spend on one pod.
+//! Bounds what one rule may spend on one pod. The admission's budget, in `model::budget`, pays too.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 
 use serde_json::Value;
 use wildmatch::WildMatch;
+
+use crate::model::budget as admission;
 
 /// Some twenty copies of the largest request that an API server takes (3 MiB).
 const MAX_BYTES: usize = 64 << 20;
 /// No rule may grow a pod past this, or a chain of rules could. etcd stores at most 1.5 MiB of it.
 const MAX_POD_BYTES: usize = 8 << 20;
-/// A fifth of a webhook's default timeout. It catches slow work that makes no data, such as a regex.
-const MAX_TIME: Duration = Duration::from_secs(2);
+/// What any one operation costs the admission, however little data it handles.
+const STEPS_PER_OPERATION: usize = 100;
 /// A Pod is about 12 deep. Every walk over a value recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 64;
 /// What a JSON value costs before its content.
@@ -21,8 +23,8 @@ pub const NODE_BYTES: usize = size_of::<Value>();
 pub enum Exceeded {
     #[error("it handles more than {} MiB of data", MAX_BYTES >> 20)]
     Bytes,
-    #[error("it takes more than {} seconds", MAX_TIME.as_secs())]
-    Time,
+    #[error("it passes {0}")]
+    Admission(#[from] admission::Exceeded),
     #[error("it makes a value nested more than {MAX_DEPTH} deep")]
     Depth,
     #[error("it makes the pod larger than {} MiB", MAX_POD_BYTES >> 20)]
@@ -32,15 +34,21 @@ pub enum Exceeded {
 /// Once it is exceeded it stays so, which lets a predicate say `false` and leave the error to the caller.
 pub struct Budget {
     spent: Cell<usize>,
-    deadline: Instant,
+    patterns: RefCell<HashSet<String>>,
 }
 
 impl Budget {
     pub fn new() -> Self {
         Self {
             spent: Cell::new(0),
-            deadline: Instant::now() + MAX_TIME,
+            patterns: RefCell::default(),
         }
+    }
+
+    /// Whether this rule has yet to pay for compiling `pattern`. The price must not depend on a cache.
+    pub fn is_new_pattern(&self, pattern: &str) -> bool {
+        let mut patterns = self.patterns.borrow_mut();
+        !patterns.contains(pattern) && patterns.insert(pattern.to_owned())
     }
 
     pub fn check(&self) -> Result<(), Exceeded> {
@@ -52,10 +60,8 @@ impl Budget {
         self.spent.set(self.spent.get().saturating_add(bytes));
         if self.spent.get() > MAX_BYTES {
             Err(Exceeded::Bytes)
-        } else if Instant::now() > self.deadline {
-            Err(Exceeded::Time)
         } else {
-            Ok(())
+            Ok(admission::spend(STEPS_PER_OPERATION + bytes)?)
         }
     }
 
@@ -80,11 +86,11 @@ impl Budget {
 }
 
 pub fn check_growth(before: &Value, after: &Value) -> Result<(), Exceeded> {
-    let bytes = weigh(after, 0)?;
-    if bytes > MAX_POD_BYTES && bytes > weigh(before, 0)? {
+    let (before, after) = (weigh(before, 0)?, weigh(after, 0)?);
+    if after > MAX_POD_BYTES && after > before {
         return Err(Exceeded::Pod);
     }
-    Ok(())
+    Ok(admission::keep(after.saturating_sub(before))?)
 }
 
 /// Roughly the bytes of a value that stands `depth` levels down.
@@ -101,22 +107,5 @@ pub fn weigh(value: &Value, depth: usize) -> Result<usize, Exceeded> {
             Ok(sum + NODE_BYTES + key.len() + weigh(field, depth + 1)?)
         }),
         _ => Ok(NODE_BYTES),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn past_the_deadline_nothing_more_is_granted() {
-        let budget = Budget {
-            deadline: Instant::now()
-                .checked_sub(Duration::from_millis(1))
-                .unwrap(),
-            ..Budget::new()
-        };
-        assert!(matches!(budget.check(), Err(Exceeded::Time)));
-        assert!(!budget.wildcard("*", "a"));
     }
 }

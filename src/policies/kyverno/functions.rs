@@ -61,6 +61,7 @@ pub struct Call<'a> {
     /// What an `&expression` gave for each item of the first argument.
     pub mapped: Option<&'a [Value]>,
     pub budget: &'a Budget,
+    pub now: std::time::SystemTime,
 }
 
 impl Call<'_> {

@@ -49,7 +49,20 @@ impl JsonPatch {
             return Err(Error::ReadPatch);
         };
         for (index, entry) in entries.iter().enumerate() {
+            let note = |pod: &Value, field| {
+                if let Some(pointer) = entry[field].as_str() {
+                    scope.writes().note_pointer(pod, pointer);
+                }
+            };
+            match entry["op"].as_str() {
+                Some("remove") => note(pod, "path"),
+                Some("move") => note(pod, "from"),
+                _ => {}
+            }
             apply(entry, index + 1, pod, scope.budget())?;
+            if entry["op"] != "remove" && entry["op"] != "test" {
+                note(pod, "path");
+            }
         }
         Ok(())
     }

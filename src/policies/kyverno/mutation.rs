@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::budget::Exceeded;
 use super::conditions::Conditions;
 use super::context::Context;
 use super::error::Error;
@@ -12,6 +13,9 @@ use super::scope::{Binding, Scope};
 use super::source::{Loaded, Source};
 use super::template::{Expression, Template};
 use super::{Finding, anchors, merge, value};
+use crate::model::budget;
+
+const STEPS_PER_TURN: usize = 400;
 
 /// The body of a rule or of a loop.
 #[derive(Debug)]
@@ -85,6 +89,9 @@ impl Step {
                 else {
                     return Ok(Outcome::Unmet("the condition of an anchor does not hold"));
                 };
+                // The merge rebuilds each list that it passes through.
+                budget::spend(budget::weight(pod)).map_err(Exceeded::from)?;
+                scope.writes().note_fragment(&patch);
                 merge::apply(pod.to_mut(), patch)?;
             }
             Action::Patch(patch) => patch.apply(scope, pod.to_mut())?,
@@ -174,6 +181,7 @@ impl Loop {
             elements.reverse();
         }
         for (index, element) in elements {
+            budget::spend(STEPS_PER_TURN).map_err(Exceeded::from)?;
             scope.budget().check()?;
             let index = Value::from(index);
             let bindings = [

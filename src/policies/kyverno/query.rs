@@ -8,6 +8,8 @@ use jmespath::ErrorReason;
 use jmespath::ast::Ast;
 use serde_json::Value;
 
+use crate::model::budget;
+
 use super::error::Fault;
 use super::scope::Scope;
 use evaluate::Evaluator;
@@ -22,6 +24,8 @@ pub struct Query {
 
 impl Query {
     pub fn parse(text: &str) -> Result<Self, String> {
+        // A query with inner variables is parsed for each pod, and one in a policy when that loads.
+        budget::spend(2000 + 200 * text.len()).map_err(|limit| format!("it passes {limit}"))?;
         let text = normalise(text)?;
         let tree = jmespath::parse(&text).map_err(|error| match error.reason {
             ErrorReason::Parse(problem) => problem,

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::time::SystemTime;
 
 use serde_json::{Map, Value, json};
 
 use super::budget::Budget;
 use super::error::{Error, Fault};
 use super::{Request, images};
+use crate::patch::writes::Writes;
 
 const REQUEST_FIELDS: [&str; 10] = [
     "kind",
@@ -77,6 +79,14 @@ impl<'a> Scope<'a> {
 
     pub fn budget(self) -> &'a Budget {
         &self.run.budget
+    }
+
+    pub fn now(self) -> SystemTime {
+        self.run.request.now
+    }
+
+    pub fn writes(self) -> &'a Writes {
+        self.run.request.writes
     }
 
     pub fn namespace(self) -> &'a str {

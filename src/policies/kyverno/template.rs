@@ -5,6 +5,8 @@ mod text;
 
 use serde_json::{Map, Value};
 
+use crate::model::budget;
+
 use super::budget::NODE_BYTES;
 use super::error::Error;
 use super::references::{self, Place, Step};
@@ -86,7 +88,10 @@ impl Template {
             .and_then(|text| Marked::scan(&text, None))
             .map_err(|message| source.error(message))?;
         let whole = marked.text(&marked.outer);
-        match value::from_yaml(&marked.outer) {
+        let parsed = value::from_yaml(&marked.outer);
+        budget::keep(parsed.as_ref().map_or(0, budget::weight))
+            .map_err(|limit| source.error(format!("loading these rules passes {limit}")))?;
+        match parsed {
             Ok(parsed @ Value::Array(_)) => Ok(Self::from_marked(parsed, &marked)),
             _ if whole.has_expressions() => Ok(Self::Yaml(whole)),
             Ok(_) => Err(source.error("expected a list in this string")),

@@ -43,6 +43,13 @@ fn apply(rule: &Rule, pod: &mut Value, user_info: &Value) -> Result<Verdict, Err
         namespace: "ci",
         user_info,
         original: &original,
+        context: &crate::model::context::Given::default(),
+        now: std::time::SystemTime::now(),
+        tenant: None,
+        runner: None,
+        job: None,
+        writes: &crate::patch::writes::Writes::default(),
+        warnings: &std::cell::RefCell::default(),
     };
     let verdict = rule.apply(pod, &request);
     assert_eq!(matches!(verdict, Ok(Verdict::Applied)), *pod != original);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::model::budget;
 use serde_json::{Number, Value};
 
 /// The value inside a longer string: a string as it is, anything else as JSON.
@@ -57,5 +58,12 @@ pub fn items(value: &Value) -> &[Value] {
 /// Reads YAML 1.1, as Kyverno does: `0644` is octal and `yes` is true.
 pub fn from_yaml(text: &str) -> Result<Value, Box<serde_saphyr::Error>> {
     let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
+    // Aliases can make much of little, so the result is paid for too. An overdrawn budget fails the rule.
+    if budget::spend(10_000 + 300 * text.len()).is_err() {
+        return Ok(Value::Null);
+    }
+    let value = serde_saphyr::from_str_with_options(text, options).map_err(Box::new);
+    let weight = value.as_ref().map_or(0, budget::weight);
+    budget::spend(30 * weight).ok();
+    value
 }

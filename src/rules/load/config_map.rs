@@ -95,10 +95,7 @@ impl ConfigMap {
             .filter(|glob| !glob.is_empty())
             .collect();
         for (key, text) in texts {
-            let documents = text
-                .documents()
-                .map_err(|problem| gatherer.problems.push(*problem))
-                .unwrap_or_default();
+            let documents = gatherer.parse(&text);
             for document in &documents {
                 gatherer.document(
                     &text,

@@ -8,7 +8,7 @@ use crate::{
         merge::Compiler,
         schema::{Dialect, POD, Reader},
     },
-    rules::{Condition, Key, Matcher, Native},
+    rules::{Action, Condition, Definition, Key, Matcher},
     text::{
         diagnostic::Faults,
         glob::Globs,
@@ -28,7 +28,7 @@ pub fn recognises(document: &Node) -> bool {
 }
 
 /// `scale_sets` are globs; with none, the rule needs no runner.
-pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Option<Native> {
+pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Option<Definition> {
     // The hooks read `metadata` and `spec` from the top, where a real PodTemplate has `template`.
     let (mut template, at) = match document.get("template") {
         Some(template) => (template.clone(), Trail::Root.key("template")),
@@ -51,9 +51,9 @@ pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Opt
         conditions.push(Condition::Text(Key::ScaleSets, Globs::new(scale_sets)));
     }
     let merge = Compiler::new(Dialect::POD, faults).checked_pod(value, &at);
-    Some(Native {
-        merge: Some(merge),
-        ..Native::new(Matcher { conditions })
+    Some(Definition {
+        actions: vec![Action::Merge(merge)],
+        ..Definition::new(Matcher { conditions })
     })
 }
 

@@ -28,6 +28,10 @@ pub struct RuleSpec {
     /// Unique in its ConfigMap or file.
     #[schemars(required)]
     pub name: Option<String>,
+    /// Free text, shown wherever the rule is explained.
+    pub description: Option<String>,
+    /// Among one owner's rules, a higher priority runs later, and so wins. The default is 0.
+    pub priority: Option<i32>,
     /// Which pods. Without it, every workflow pod.
     #[serde(rename = "match")]
     pub matches: Option<MatchSpec>,
@@ -52,10 +56,13 @@ pub struct RuleSpec {
     /// Volumes from pools that outlive the jobs.
     #[serde(default)]
     pub caches: Vec<crate::rules::caches::Spec>,
+    /// Checks of the finished pod, which no other rule can get round.
+    #[serde(default)]
+    pub validations: Vec<crate::rules::validation::Spec>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,
-    /// What to do when the rule needs a runner or job that cannot be found. The default is `skip`.
+    /// What to do when the rule needs a runner or job that cannot be found. The default is `skip`, but `deny` for `validations`.
     pub on_missing: Option<OnFailure>,
     /// Pass Pod fields that this build does not know.
     #[serde(default)]
@@ -71,6 +78,8 @@ pub struct MatchSpec {
     pub pods: Option<OneOrMany<Kind>>,
     /// The pod's namespace.
     pub namespaces: Option<OneOrMany<String>>,
+    /// The labels of the pod's namespace.
+    pub namespace_selector: Option<LabelSelector>,
     /// The pod's name.
     pub names: Option<OneOrMany<String>>,
     /// The pod's labels.
@@ -147,7 +156,10 @@ pub enum Placement {
 #[serde(rename_all = "camelCase")]
 pub enum HostPorts {
     Keep,
+    /// Remove them. This also empties `job.services.*.ports`.
     Drop,
+    /// Bind each to a loopback address of this pod's own, so that two such pods can share a node.
+    Isolate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use regex::{Regex, RegexBuilder};
+use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
 
 use super::{Call, Function, Returned};
-use crate::policies::kyverno::error::Fault;
+use crate::{
+    model::budget,
+    policies::kyverno::{budget::Exceeded, error::Fault},
+};
 
 /// Far beyond any pattern that a person writes; some come from the pod.
 const MAX_PATTERN_BYTES: usize = 8 << 10;
@@ -14,9 +17,16 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 /// More than a set of policies has. Patterns made from a pod's values could be without number.
 const MAX_CACHED: usize = 64;
 
+const STEPS_PER_BYTE: usize = 500;
+const STEPS_PER_COMPILED_BYTE: usize = 20;
+const STEPS_PER_CASELESS_CLASS: usize = 1_000_000;
+
 pub const ALL: &[Function] = &[
     ("regex_match", 2, |call| {
-        Ok(compile(call)?.is_match(&call.text(1)?).into())
+        let regex = compile(call)?;
+        Ok(regex
+            .is_match(&mut regex.create_cache(), &*call.text(1)?)
+            .into())
     }),
     ("regex_replace_all", 3, |call| {
         replace_all(call, &call.text(2)?)
@@ -31,44 +41,79 @@ fn replace_all(call: &Call<'_>, replacement: &str) -> Returned {
     let references = replacement.matches('$').count();
     let mut replaced = String::new();
     let mut copied = 0;
-    for captures in compile(call)?.captures_iter(&text) {
-        let whole = captures.get_match();
+    let regex = compile(call)?;
+    for captures in regex.captures_iter(&mut regex.create_cache(), &*text) {
+        let Some(whole) = captures.get_match() else {
+            continue;
+        };
         call.budget
             .spend(replacement.len() + references.saturating_mul(whole.len()))?;
+        pay_for_search(&regex, text.len() - whole.end())?;
         replaced.push_str(&text[copied..whole.start()]);
-        captures.expand(replacement, &mut replaced);
+        captures.interpolate_string_into(&text, replacement, &mut replaced);
         copied = whole.end();
     }
     Ok((replaced + &text[copied..]).into())
 }
 
-/// Compiling costs a hundred times what matching a name does, so the results are kept.
-fn compile(call: &Call<'_>) -> Result<Arc<Regex>, Fault> {
-    static CACHE: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-
+/// The pattern of `call`, with the first search of its text paid for.
+fn compile(call: &Call<'_>) -> Result<Arc<PikeVM>, Fault> {
     let pattern = call.string(0)?;
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(call.fail("the regular expression is longer than 8 KiB"));
     }
-    // One search cannot be interrupted, and at worst takes the product of the two lengths.
-    call.budget
-        .spend(pattern.len().saturating_mul(call.text(1)?.len()))?;
-    if let Some(regex) = cache().get(pattern) {
-        return Ok(Arc::clone(regex));
+    let is_new = call.budget.is_new_pattern(pattern);
+    if is_new {
+        // To ignore case in a wide class, the compiler visits a million code points.
+        let classes = pattern.matches(['[', 'p', 'P']).count();
+        let caseless = if pattern.contains("(?") { classes } else { 0 };
+        spend(STEPS_PER_BYTE * pattern.len() + STEPS_PER_CASELESS_CLASS * caseless)?;
     }
-    let built = RegexBuilder::new(&translate(pattern))
-        .size_limit(MAX_COMPILED_BYTES)
-        .build();
+    let regex = cached(pattern);
+    let bytes = regex
+        .as_ref()
+        .map_or(MAX_COMPILED_BYTES, |regex| regex.get_nfa().memory_usage());
+    if is_new || regex.is_none() {
+        spend(STEPS_PER_COMPILED_BYTE * bytes)?;
+    }
+    let regex =
+        regex.ok_or_else(|| call.fail("the regular expression is not valid, or too large"))?;
+    pay_for_search(&regex, call.text(1)?.len())?;
+    Ok(regex)
+}
+
+/// One search cannot be interrupted. At worst it copies every group's span in every state, for every byte.
+fn pay_for_search(regex: &PikeVM, bytes: usize) -> Result<(), Exceeded> {
+    let nfa = regex.get_nfa();
+    let per_byte = nfa.states().len() * (nfa.group_info().slot_len() + 2);
+    spend(per_byte.saturating_mul(bytes + 16))
+}
+
+fn spend(steps: usize) -> Result<(), Exceeded> {
+    Ok(budget::spend(steps)?)
+}
+
+/// Compiling costs a hundred times what matching a name does, so the results are kept.
+fn cached(pattern: &str) -> Option<Arc<PikeVM>> {
+    static CACHE: Mutex<BTreeMap<String, Arc<PikeVM>>> = Mutex::new(BTreeMap::new());
+    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+
+    if let Some(regex) = cache().get(pattern) {
+        return Some(Arc::clone(regex));
+    }
+    let limit = thompson::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
     let regex = Arc::new(
-        built.map_err(|_| call.fail("the regular expression is not valid, or too large"))?,
+        PikeVM::builder()
+            .thompson(limit)
+            .build(&translate(pattern))
+            .ok()?,
     );
     let mut cache = cache();
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }
     cache.insert(pattern.to_owned(), Arc::clone(&regex));
-    Ok(regex)
+    Some(regex)
 }
 
 /// Go's classes are ASCII, and it takes literally several characters that mean something in Rust.
@@ -114,7 +159,7 @@ fn translate_escape(text: &str, in_class: bool) -> (usize, Option<String>) {
             let literal = text[2..].split(r"\E").next().unwrap_or_default();
             return (
                 text.len().min(literal.len() + 4),
-                Some(regex::escape(literal)),
+                Some(regex_syntax::escape(literal)),
             );
         }
         'p' | 'x' if text[2..].starts_with('{') => {

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -45,8 +44,8 @@ pub const ALL: &[Function] = &[
     }),
     ("sha256", 1, |call| hash(call, &digest::SHA256)),
     ("split", 2, split),
-    ("time_now", 0, |_| Ok(now())),
-    ("time_now_utc", 0, |_| Ok(now())),
+    ("time_now", 0, |call| Ok(now(call))),
+    ("time_now_utc", 0, |call| Ok(now(call))),
     ("to_boolean", 1, to_boolean),
     ("to_lower", 1, |call| {
         Ok(call.string(0)?.to_lowercase().into())
@@ -147,8 +146,8 @@ fn split(call: &Call<'_>) -> Returned {
     })
 }
 
-fn now() -> Value {
-    humantime::format_rfc3339_seconds(SystemTime::now())
+fn now(call: &Call<'_>) -> Value {
+    humantime::format_rfc3339_seconds(call.now)
         .to_string()
         .into()
 }

@@ -3,10 +3,14 @@
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use crate::policies::kyverno::{
-    Request,
-    source::{Loaded, Source},
-    value,
+use crate::{
+    model::budget,
+    policies::kyverno::{
+        Request,
+        source::{Loaded, Source},
+        value,
+    },
+    text::glob::worst_case,
 };
 
 /// The one label of a namespace that its name tells us.
@@ -166,7 +170,12 @@ fn glob(source: &Source<'_>) -> Loaded<WildMatch> {
 }
 
 fn any_matches(globs: &[WildMatch], text: &str) -> bool {
-    globs.iter().any(|glob| glob.matches(text))
+    globs.iter().any(|glob| matches(glob, text))
+}
+
+/// False once the budget is overdrawn, which fails the rule.
+fn matches(glob: &WildMatch, text: &str) -> bool {
+    budget::spend(worst_case(glob, text)).is_ok() && glob.matches(text)
 }
 
 fn entries(map: &Source<'_>) -> Loaded<Vec<Requirement>> {
@@ -235,7 +244,7 @@ impl Requirement {
     fn holds(&self, map: &Value) -> bool {
         let found = map.as_object().into_iter().flatten().any(|(key, value)| {
             let fits = |globs: &Vec<_>| any_matches(globs, &value::text(value));
-            self.key.matches(key) && self.values.as_ref().is_none_or(fits)
+            matches(&self.key, key) && self.values.as_ref().is_none_or(fits)
         });
         found == self.wanted
     }
@@ -243,7 +252,7 @@ impl Requirement {
 
 impl Subject {
     fn is(&self, user_info: &Value) -> bool {
-        let fits = |glob: &WildMatch, name: &Value| name.as_str().is_some_and(|n| glob.matches(n));
+        let fits = |glob: &WildMatch, name: &Value| name.as_str().is_some_and(|n| matches(glob, n));
         match self {
             Self::User(glob) => fits(glob, &user_info["username"]),
             Self::Group(glob) => value::items(&user_info["groups"])

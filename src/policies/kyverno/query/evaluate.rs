@@ -312,6 +312,7 @@ impl<'a> Evaluator<'a> {
             arguments: &arguments,
             mapped: mapped.as_deref(),
             budget: self.scope.budget(),
+            now: self.scope.now(),
         };
         call.run().map(Cow::Owned)
     }

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use crate::model;
+
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
 /// From 10^-9 upwards, in steps of a thousand.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -25,33 +27,23 @@ enum Format {
 
 impl Quantity {
     pub fn parse(text: &str) -> Option<Self> {
-        let (negative, rest) = super::sign(text);
-        let (mut digits, decimals, suffix) = super::decimal(rest)?;
-        let step = |suffixes: &[&str]| {
-            (0_u32..)
-                .zip(suffixes)
-                .find(|(_, s)| **s == suffix)
-                .map(|(n, _)| n)
+        let nanos = text.parse::<model::quantity::Quantity>().ok()?.billionths();
+        let (_, decimals, suffix) = super::decimal(super::sign(text).1)?;
+        let step = (0_i64..).zip(DECIMAL_SUFFIXES).find(|(_, s)| *s == suffix);
+        let (format, exponent) = match step {
+            Some((step, _)) => (Format::Decimal, 3 * step - 9),
+            None if BINARY_SUFFIXES.contains(&suffix) => (Format::Binary, 0),
+            None => (Format::Exponent, suffix.get(1..)?.parse().ok()?),
         };
-        let (format, exponent) = if let Some(step) = step(&DECIMAL_SUFFIXES) {
-            (Format::Decimal, 3 * i64::from(step) - 9)
-        } else if let Some(step) = step(&BINARY_SUFFIXES) {
-            digits = digits.checked_mul(1024_i128.pow(step))?;
-            (Format::Binary, 0)
-        } else {
-            (
-                Format::Exponent,
-                suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
-            )
-        };
-        let exponent = exponent - i64::from(decimals);
-        let nanos = shift(digits, exponent + 9)?;
         let places = match format {
             Format::Binary if decimals > 0 => 9,
-            _ => (-exponent).clamp(0, 9).try_into().ok()?,
+            _ => (i64::from(decimals) - exponent)
+                .clamp(0, 9)
+                .try_into()
+                .ok()?,
         };
         Some(Self {
-            nanos: if negative { -nanos } else { nanos },
+            nanos,
             places,
             format,
         })
@@ -96,16 +88,6 @@ impl Quantity {
             nanos: exact - exact % grain,
             ..self
         })
-    }
-}
-
-/// Multiplies by a power of ten, rounding up.
-fn shift(digits: i128, exponent: i64) -> Option<i128> {
-    let power = 10_i128.checked_pow(exponent.unsigned_abs().try_into().ok()?)?;
-    if exponent < 0 {
-        Some(digits / power + i128::from(digits % power != 0))
-    } else {
-        digits.checked_mul(power)
     }
 }
 

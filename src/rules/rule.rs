@@ -1,0 +1,174 @@
+//! One rule, whatever the format that it was written in.
+
+use std::{ops::Deref, sync::Arc};
+
+use super::{
+    Action, Cache, Condition, Headroom, Key, Matcher, Mode, OnFailure, Placement, Validations,
+};
+use crate::{
+    expression::{Expression, Variable},
+    model::context::Read,
+};
+
+/// A rule in force.
+#[derive(Debug)]
+pub struct Rule {
+    /// Its place in the order of its [`RuleSet`](super::RuleSet). A higher rank runs later, and so wins.
+    pub rank: usize,
+    pub owner: Owner,
+    pub(super) definition: Arc<Definition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Operator,
+    /// Whoever writes rules in this namespace. Those rules reach no other.
+    Tenant(Arc<str>),
+}
+
+/// Where a rule stands in its source. Names are for people, and need not be unique.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuleId {
+    pub source: Arc<str>,
+    pub document: usize,
+    pub position: usize,
+}
+
+/// What a rule's text says. Who owns it depends on where the text is kept.
+#[derive(Debug)]
+pub struct Definition {
+    pub id: RuleId,
+    pub name: Arc<str>,
+    /// The file, or the ConfigMap as `namespace/name`.
+    pub source: Arc<str>,
+    pub description: Option<String>,
+    pub priority: i32,
+    pub matches: Matcher,
+    pub exclude: Option<Matcher>,
+    pub preconditions: Vec<Expression>,
+    pub actions: Vec<Action>,
+    /// What the actions cannot do without. A message or a cache key does without any.
+    pub required: Vec<Variable>,
+    pub validations: Option<Box<Validations>>,
+    pub caches: Vec<Cache>,
+    pub headroom: Option<Box<Headroom>>,
+    /// `None` leaves the matter to other rules.
+    pub placement: Option<Placement>,
+    pub mode: Mode,
+    pub on_error: OnFailure,
+    pub on_missing: OnFailure,
+}
+
+impl Owner {
+    pub fn tenant(&self) -> Option<&str> {
+        match self {
+            Self::Operator => None,
+            Self::Tenant(namespace) => Some(namespace),
+        }
+    }
+
+    pub fn reaches(&self, namespace: &str) -> bool {
+        self.tenant().is_none_or(|own| own == namespace)
+    }
+}
+
+impl Rule {
+    pub fn is_tenants(&self) -> bool {
+        self.owner != Owner::Operator
+    }
+
+    /// Whether the rule can match pods in `namespace`.
+    pub fn reaches(&self, namespace: &str) -> bool {
+        let namespaces = self.matches.globs(Key::Namespaces);
+        self.owner.reaches(namespace) && namespaces.is_none_or(|globs| globs.matches(namespace))
+    }
+
+    /// What must be watched while the rule is in force.
+    pub fn reads(&self) -> impl Iterator<Item = Read> {
+        let selectors = self.conditions().filter_map(|(_, condition)| {
+            matches!(condition, Condition::NamespaceSelector(_)).then_some(Read::Namespaces)
+        });
+        let all = selectors.chain(self.actions.iter().flat_map(Action::reads));
+        all.filter_map(|read| match self.owner.tenant() {
+            Some(tenant) => read.confined_to(tenant),
+            None => Some(read),
+        })
+    }
+}
+
+impl Deref for Rule {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        &self.definition
+    }
+}
+
+impl Definition {
+    /// A rule that does nothing, with every default. It gets its id and name when it joins a source.
+    pub fn new(matches: Matcher) -> Self {
+        Self {
+            id: RuleId::default(),
+            name: Arc::default(),
+            source: Arc::default(),
+            description: None,
+            priority: 0,
+            matches,
+            exclude: None,
+            preconditions: Vec::new(),
+            actions: Vec::new(),
+            required: Vec::new(),
+            validations: None,
+            caches: Vec::new(),
+            headroom: None,
+            placement: None,
+            mode: Mode::Enforce,
+            on_error: OnFailure::Deny,
+            on_missing: OnFailure::Skip,
+        }
+    }
+
+    /// The description on one line, safe for a terminal.
+    pub fn description(&self) -> Option<String> {
+        let words = self
+            .description
+            .as_ref()?
+            .split(|c: char| c.is_whitespace() || c.is_control());
+        Some(
+            words
+                .filter(|word| !word.is_empty())
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
+    }
+
+    pub fn is_audit(&self) -> bool {
+        self.mode == Mode::Audit
+    }
+
+    pub fn refuses_on_error(&self) -> bool {
+        self.on_error == OnFailure::Deny && !self.is_audit()
+    }
+
+    pub fn denies(&self) -> bool {
+        matches!(self.actions.first(), Some(Action::Deny(_)))
+    }
+
+    pub fn only_validates(&self) -> bool {
+        self.validations.is_some() && self.actions.is_empty() && self.placement.is_none()
+    }
+
+    /// Each condition, with the key of the section that holds it.
+    pub fn conditions(&self) -> impl Iterator<Item = (&'static str, &Condition)> {
+        let sections = [
+            ("match", Some(&self.matches)),
+            ("exclude", self.exclude.as_ref()),
+        ];
+        sections.into_iter().flat_map(|(section, matcher)| {
+            matcher
+                .into_iter()
+                .flat_map(|matcher| &matcher.conditions)
+                .map(move |condition| (section, condition))
+        })
+    }
+}
