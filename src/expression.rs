@@ -11,13 +11,18 @@ mod error;
 mod functions;
 mod json;
 mod label;
+mod library;
+mod loops;
 mod names;
 mod pattern;
+#[allow(dead_code)]
+pub mod policy;
 mod program;
 mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::borrow::Cow;
 

@@ -20,6 +20,7 @@ use cel::{DeclarationError, Env, ExecutionError};
 use super::error::Cause;
 use super::functions::{self, Arguments, Outcome, any, unpack};
 use super::json;
+use super::library::Opaque;
 use crate::model;
 
 /// Several passes over the largest pod that etcd stores (1.5 MiB).
@@ -48,13 +49,16 @@ pub const ITEMS: &str = "@items";
 /// `@priced("f", x, ...)` is `x.f(...)`, for a function in [`PRICED_FUNCTIONS`].
 pub const PRICED: &str = "@priced";
 
-pub const PRICED_FUNCTIONS: [&str; 7] = [
+pub const PRICED_FUNCTIONS: [&str; 10] = [
     "distinct",
     "indexOf",
     "join",
     "lastIndexOf",
     "lists.range",
     "replace",
+    "sets.contains",
+    "sets.equivalent",
+    "sets.intersects",
     "split",
 ];
 
@@ -115,6 +119,8 @@ fn weight(value: &dyn Val, depth: usize) -> usize {
         optional.option().map_or(0, inner)
     } else if let Some(bytes) = value.downcast_ref::<CelBytes>() {
         bytes.inner().len()
+    } else if let Some(opaque) = value.downcast_ref::<Opaque>() {
+        opaque.weight()
     } else {
         0
     };
@@ -197,6 +203,9 @@ fn price(function: &str, operands: &[CowVal<'_, '_>]) -> usize {
         ("join", [list, separator]) => (length(&**list), text(&**separator).len()),
         ("lists.range", [size]) => (count(&**size), UNIT),
         ("replace", [string, old, new, ..]) => (occurrences(&**string, &**old), text(&**new).len()),
+        ("sets.contains" | "sets.equivalent" | "sets.intersects", [one, other]) => {
+            (length(&**one), weight(&**other, 0) / 2)
+        }
         ("split", [string, separator, ..]) => (occurrences(&**string, &**separator), UNIT),
         _ => (0, 0),
     };

@@ -1,6 +1,8 @@
 //! One pass over a parsed expression. It checks the names, notes what is read of each variable,
 //! and puts in the calls that meter the cost (see `budget`).
 
+mod policy;
+
 use std::mem;
 
 use cel::IdedExpr;
@@ -10,23 +12,60 @@ use cel::common::ast::operators::{
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 
-use super::error::{Mistake, one_line};
-use super::functions::{ENV_VARIABLE, node};
+use super::error::Mistake;
+use super::functions::ENV_VARIABLE;
 use super::json::{Selection, Step};
+use super::library::AMOUNT;
 use super::pattern::{self, Patterns};
+use super::policy::Input;
+use super::tree::{ACCUMULATOR, function, height, node, root, string, wrap};
 use super::{Variable, budget, names, syntax};
+
+pub use self::policy::composite_name;
 
 /// The height of the finished tree. The interpreter recurses on it, and must fit a 2 MiB stack
 /// in a debug build.
 const MAX_HEIGHT: usize = 40;
 
-/// Where the standard macros collect their result. The interpreter knows their loops by shape,
-/// and is quadratic on any other, so this name is never wrapped in a meter.
-const ACCUMULATOR: &str = "@result";
+#[derive(Clone, Copy, Default)]
+pub enum Dialect<'a> {
+    #[default]
+    Rule,
+    /// With the names of the policy's `variables` so far.
+    Policy(&'a [String]),
+}
+
+/// A name whose value is JSON that the caller supplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    Rule(Variable),
+    Policy(Input),
+}
+
+impl Root {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rule(variable) => variable.name(),
+            Self::Policy(input) => input.name(),
+        }
+    }
+}
+
+impl Dialect<'_> {
+    pub fn roots(self) -> Vec<Root> {
+        match self {
+            Self::Rule => Variable::ALL.map(Root::Rule).into(),
+            Self::Policy(_) => Input::ALL.map(Root::Policy).into(),
+        }
+    }
+}
 
 #[derive(Default)]
-pub struct Compiler {
-    pub reads: Vec<(Variable, Selection)>,
+pub struct Compiler<'a> {
+    dialect: Dialect<'a>,
+    pub reads: Vec<(Root, Selection)>,
+    /// The positions of the policy's `variables` that it names.
+    pub composites: Vec<usize>,
     pub patterns: Patterns,
     /// The names that the enclosing macros bind.
     locals: Vec<String>,
@@ -34,9 +73,12 @@ pub struct Compiler {
     cost: usize,
 }
 
-impl Compiler {
-    pub fn run(tree: &mut IdedExpr) -> Result<Self, Mistake> {
-        let mut compiler = Self::default();
+impl<'a> Compiler<'a> {
+    pub fn run(tree: &mut IdedExpr, dialect: Dialect<'a>) -> Result<Self, Mistake> {
+        let mut compiler = Self {
+            dialect,
+            ..Self::default()
+        };
         compiler.visit(tree)?;
         if height(tree) > MAX_HEIGHT {
             return Err(syntax::too_deep());
@@ -46,6 +88,10 @@ impl Compiler {
 
     fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Mistake> {
         self.cost += budget::UNIT;
+        if self.bind_composite(tree)? {
+            return Ok(());
+        }
+        self.replace_struct(tree)?;
         if let Some((variable, path)) = self.path(tree) {
             self.read(variable, path)?;
             self.visit_path(tree);
@@ -58,16 +104,18 @@ impl Compiler {
             Expr::Ident(name) if self.locals.contains(name) || names::TYPES.contains(&&**name) => {
                 self.cost += name.len();
             }
-            Expr::Ident(name) => return Err(names::unknown_variable(name, &self.locals)),
+            Expr::Ident(name) => {
+                return Err(names::unknown_variable(name, &self.locals, self.dialect));
+            }
             Expr::Select(select) => {
                 self.cost += select.field.len();
                 self.metered(budget::CONTAINER, &mut select.operand)?;
             }
             Expr::Call(call) => {
-                let reads_env = call.func_name == INDEX && self.is_env(call.args.first());
+                let lookup = self.lookup_in(call);
                 self.call(call)?;
-                if reads_env {
-                    default_to_empty(tree);
+                if let Some(lookup) = lookup {
+                    lookup.clone_into(&mut call.func_name);
                 }
             }
             Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
@@ -79,21 +127,22 @@ impl Compiler {
                     }
                 }
             }
-            Expr::Struct(message) => {
-                let name = one_line(&message.type_name);
-                return Err(Mistake::new(format!("unknown type `{name}`"))
-                    .with_help("write a map, as in `{'name': 'value'}`"));
+            Expr::Struct(_) | Expr::Unspecified => {
+                return Err(Mistake::new("syntax error in the expression"));
             }
-            Expr::Unspecified => return Err(Mistake::new("syntax error in the expression")),
         }
         Ok(())
     }
 
     /// The variable and the steps, if `tree` is just that: `object.spec.containers[0].?image`.
-    fn path(&self, tree: &IdedExpr) -> Option<(Variable, Vec<Step>)> {
+    fn path(&self, tree: &IdedExpr) -> Option<(Root, Vec<Step>)> {
         let (operand, step) = match &tree.expr {
             Expr::Ident(name) if !self.locals.contains(name) => {
-                let variable = Variable::ALL.into_iter().find(|v| v.name() == name)?;
+                let variable = self
+                    .dialect
+                    .roots()
+                    .into_iter()
+                    .find(|v| v.name() == name)?;
                 return Some((variable, Vec::new()));
             }
             Expr::Select(select) => (&*select.operand, Step::Key(select.field.as_str().into())),
@@ -114,8 +163,8 @@ impl Compiler {
         Some((variable, path))
     }
 
-    fn read(&mut self, variable: Variable, path: Vec<Step>) -> Result<(), Mistake> {
-        if let (Variable::Job, Some(Step::Key(field))) = (variable, path.first()) {
+    fn read(&mut self, variable: Root, path: Vec<Step>) -> Result<(), Mistake> {
+        if let (Root::Rule(Variable::Job), Some(Step::Key(field))) = (variable, path.first()) {
             names::check_job_field(field)?;
         }
         for step in &path {
@@ -135,14 +184,14 @@ impl Compiler {
     /// A path borrows, and so needs no meter, up to its first optional step. That one copies.
     fn visit_path(&self, tree: &mut IdedExpr) {
         match &mut tree.expr {
-            Expr::Select(select) if !select.test && self.is_env(Some(&select.operand)) => {
+            Expr::Select(select) if !select.test && self.lookup(&select.operand).is_some() => {
                 let key = string(&select.field);
                 *tree = function(INDEX, vec![mem::take(&mut select.operand), key]);
                 self.visit_path(tree);
             }
             Expr::Select(select) => self.visit_path(&mut select.operand),
             Expr::Call(call) => {
-                let reads_env = call.func_name == INDEX && self.is_env(call.args.first());
+                let lookup = self.lookup_in(call);
                 let copies = call.func_name != INDEX;
                 if let Some(operand) = call.args.first_mut() {
                     let is_copy = has_optional_step(operand);
@@ -151,17 +200,25 @@ impl Compiler {
                         wrap(budget::WEIGH, operand);
                     }
                 }
-                if reads_env {
-                    default_to_empty(tree);
+                if let Some(lookup) = lookup {
+                    lookup.clone_into(&mut call.func_name);
                 }
             }
             _ => {}
         }
     }
 
-    fn is_env(&self, tree: Option<&IdedExpr>) -> bool {
-        let path = tree.and_then(|tree| self.path(tree));
-        matches!(path, Some((Variable::Env, steps)) if steps.is_empty())
+    /// For a map in which an absent key has a value, the function that takes the place of indexing.
+    fn lookup(&self, map: &IdedExpr) -> Option<&'static str> {
+        match self.path(map).filter(|(_, steps)| steps.is_empty())?.0 {
+            Root::Rule(Variable::Env) => Some(ENV_VARIABLE),
+            Root::Rule(Variable::Requests | Variable::Limits) => Some(AMOUNT),
+            _ => None,
+        }
+    }
+
+    fn lookup_in(&self, call: &CallExpr) -> Option<&'static str> {
+        self.lookup(call.args.first().filter(|_| call.func_name == INDEX)?)
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), Mistake> {
@@ -185,6 +242,11 @@ impl Compiler {
             _ => {}
         }
 
+        if let Some(root) = call.target.as_deref().and_then(root)
+            && !self.locals.iter().any(|local| local == root)
+        {
+            names::refuse_network(root)?;
+        }
         if let Some(Expr::Ident(namespace)) = call.target.as_ref().map(|target| &target.expr)
             && names::NAMESPACES.contains(&namespace.as_str())
             && !self.locals.contains(namespace)
@@ -222,7 +284,7 @@ impl Compiler {
                     .with_help("for computed text, use contains(), startsWith() or endsWith()"),
             );
         };
-        let variable = node(Expr::Ident(self.patterns.add(source)?));
+        let variable = node(Expr::Ident(self.patterns.add(source, &call.func_name)?));
         self.operands(&mut call.args)?;
         call.args[1] = variable;
         call.func_name.insert(0, '@');
@@ -281,57 +343,4 @@ fn has_optional_step(path: &IdedExpr) -> bool {
         Expr::Call(call) => call.func_name != INDEX || call.args.iter().any(has_optional_step),
         _ => false,
     }
-}
-
-/// Turns `env[key]` into `@variable(env, key)`, which reads an absent one as `""`.
-fn default_to_empty(index: &mut IdedExpr) {
-    if let Expr::Call(call) = &mut index.expr {
-        ENV_VARIABLE.clone_into(&mut call.func_name);
-    }
-}
-
-fn wrap(meter: &str, tree: &mut IdedExpr) {
-    *tree = function(meter, vec![mem::take(tree)]);
-}
-
-fn function(name: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    node(Expr::Call(CallExpr {
-        func_name: name.to_owned(),
-        target: None,
-        args,
-    }))
-}
-
-fn string(text: &str) -> IdedExpr {
-    node(Expr::Literal(LiteralValue::String(text.to_owned().into())))
-}
-
-fn height(tree: &IdedExpr) -> usize {
-    let children: Vec<&IdedExpr> = match &tree.expr {
-        Expr::Call(call) => call
-            .target
-            .as_deref()
-            .into_iter()
-            .chain(&call.args)
-            .collect(),
-        Expr::Comprehension(c) => vec![
-            &c.iter_range,
-            &c.accu_init,
-            &c.loop_cond,
-            &c.loop_step,
-            &c.result,
-        ],
-        Expr::List(list) => list.elements.iter().collect(),
-        Expr::Map(map) => map
-            .entries
-            .iter()
-            .flat_map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
-                EntryExpr::StructField(field) => vec![&field.value],
-            })
-            .collect(),
-        Expr::Select(select) => vec![&select.operand],
-        _ => Vec::new(),
-    };
-    1 + children.into_iter().map(height).max().unwrap_or(0)
 }

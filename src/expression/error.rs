@@ -148,6 +148,15 @@ fn problem_in(function: &str) -> &'static str {
         "charAt" | "indexOf" | "lastIndexOf" | "slice" | "substring" => {
             "was given an index that is out of range"
         }
+        "asInteger" => "needs a whole number that fits an integer; test with isInteger()",
+        "cidr" => "was given text that is not a network; test with isCIDR()",
+        "image" => "was given text that is not an image; test with isImage()",
+        "ip" => "was given text that is not an IP address; test with isIP()",
+        "quantity" => "was given text that is not a quantity; test with isQuantity()",
+        "semver" => "was given text that is not a version; test with isSemver()",
+        "url" => "was given text that is not a URL; test with isURL()",
+        "regex.extract" | "regex.extractAll" => "takes a pattern with at most one group",
+        "regex.replace" => "has a `\\` in its replacement that is not `\\\\` or a group's number",
         "format" => "has clauses that do not fit its arguments",
         "isSorted" | "sort" | "sortBy" => "needs items that can be compared",
         "max" | "min" => "needs at least one item, and items that can be compared",

@@ -8,13 +8,15 @@ use cel::common::ast::{CallExpr, Expr};
 use cel::common::functions::Function;
 use cel::common::traits::Indexer;
 use cel::common::types::{
-    CelBool, CelInt, CelList, CelMap, CelString, DYN_TYPE, Kind, LIST_TYPE, STRING_TYPE, Type,
+    CelBool, CelInt, CelList, CelMap, CelOptional, CelString, DYN_TYPE, Kind, LIST_TYPE,
+    STRING_TYPE, Type,
 };
 use cel::common::value::{CowVal, FromVal, Val};
-use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr, extensions};
+use cel::{Context, DeclarationError, Env, ExecutionError, extensions};
 
 use super::error::Mistake;
-use super::{budget, label_value, pattern};
+use super::tree::node;
+use super::{budget, label_value, library, loops, pattern};
 
 pub type Arguments<'b, 'v> = Vec<CowVal<'b, 'v>>;
 pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
@@ -43,12 +45,40 @@ fn declare() -> Result<Arc<Env>, DeclarationError> {
     let mut env = Env::stdlib();
     env.add_extension(extensions::strings)?;
     env.add_extension(extensions::lists)?;
+    env.add_extension(extensions::math)?;
+    env.add_extension(extensions::encoders)?;
+    env.add_extension(library::declare)?;
+    env.add_extension(loops::declare)?;
     env.add_extension(budget::declare_meters)?;
     env.add_extension(pattern::declare_functions)?;
     env.add_overload("labelValue", "labelValue", vec![STRING_TYPE], label)?;
     env.add_overload(ENV_VARIABLE, ENV_VARIABLE, any(2), env_variable)?;
+    env.add_overload(
+        "jsonpatch.escapeKey",
+        "string",
+        vec![STRING_TYPE],
+        escape_key,
+    )?;
 
-    let list_methods: [(&str, usize, Function); 6] = [
+    let sets: [(&str, Function); 3] = [
+        ("sets.contains", |pair| relate(pair, includes)),
+        ("sets.equivalent", |pair| {
+            relate(pair, |one, other| {
+                includes(one, other) && includes(other, one)
+            })
+        }),
+        ("sets.intersects", |pair| {
+            relate(pair, |one, other| {
+                other.iter().any(|item| has(one, &**item))
+            })
+        }),
+    ];
+    for (name, function) in sets {
+        env.add_overload(name, name, any(2), function)?;
+    }
+    let list_methods: [(&str, usize, Function); 8] = [
+        ("first", 0, |list| end(list, false)),
+        ("last", 0, |list| end(list, true)),
         ("isSorted", 0, is_sorted),
         ("sum", 0, sum),
         ("min", 0, |list| extreme("min", Ordering::Less, list)),
@@ -87,11 +117,6 @@ pub fn call<'b, 'v>(name: &str, operands: Arguments<'b, 'v>) -> Outcome<'b, 'v> 
     Ok(CowVal::Owned(result))
 }
 
-/// A node that the parser did not make. The interpreter ignores ids.
-pub fn node(expr: Expr) -> IdedExpr {
-    IdedExpr { id: 0, expr }
-}
-
 pub fn unpack<'b, 'v, const N: usize>(
     arguments: Arguments<'b, 'v>,
 ) -> Result<[CowVal<'b, 'v>; N], ExecutionError> {
@@ -125,8 +150,43 @@ fn label<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelString::from(value)))
 }
 
+fn escape_key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+    let [key] = unpack(arguments)?;
+    let token = json_patch::jsonptr::Token::new(cast::<CelString>(&*key)?.inner());
+    Ok(CowVal::owned(CelString::from(token.encoded().to_owned())))
+}
+
+fn has(list: &CelList<'_>, wanted: &dyn Val) -> bool {
+    list.inner().iter().any(|item| item.equals(wanted))
+}
+
+fn includes(whole: &CelList<'_>, part: &CelList<'_>) -> bool {
+    part.inner().iter().all(|item| has(whole, &**item))
+}
+
+fn relate<'b, 'v>(
+    arguments: Arguments<'b, 'v>,
+    holds: fn(&CelList<'_>, &CelList<'_>) -> bool,
+) -> Outcome<'b, 'v> {
+    let [one, other] = unpack(arguments)?;
+    Ok(CowVal::owned(CelBool::from(holds(
+        cast(&*one)?,
+        cast(&*other)?,
+    ))))
+}
+
+fn end<'b, 'v>(arguments: Arguments<'b, 'v>, is_last: bool) -> Outcome<'b, 'v> {
+    let [list] = unpack(arguments)?;
+    let items = cast::<CelList>(&*list)?.inner();
+    let item = if is_last { items.last() } else { items.first() };
+    Ok(CowVal::owned(
+        item.cloned()
+            .map_or_else(CelOptional::none, CelOptional::of),
+    ))
+}
+
 /// The message is left empty, since `Cause::redacted` words these by the function's name.
-fn failure(function: &str) -> ExecutionError {
+pub fn failure(function: &str) -> ExecutionError {
     ExecutionError::function_error(function, "")
 }
 

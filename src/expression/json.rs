@@ -10,6 +10,7 @@ use cel::common::value::Val;
 use serde_json::{Number, Value};
 
 use super::error::Cause;
+use super::library::Opaque;
 
 /// A step into a value that is spelt out in the source: `.name`, `["name"]` or `[0]`.
 #[derive(Debug, PartialEq, Eq)]
@@ -102,7 +103,7 @@ pub fn list<'v>(items: impl Iterator<Item = Box<dyn Val + 'v>>) -> Box<dyn Val +
     Box::new(CelList::from(items.collect::<Vec<_>>()))
 }
 
-fn map<'v>(fields: impl Iterator<Item = (&'v String, Box<dyn Val + 'v>)>) -> Box<dyn Val + 'v> {
+pub fn map<'v>(fields: impl Iterator<Item = (&'v String, Box<dyn Val + 'v>)>) -> Box<dyn Val + 'v> {
     let fields = fields.map(|(key, field)| (CelMapKey::from(key.as_str()), field));
     Box::new(CelMap::from(fields.collect::<HashMap<_, _>>()))
 }
@@ -131,6 +132,8 @@ pub fn from_cel(value: &dyn Val) -> Result<Value, Cause> {
             _ => Err(Cause::NotJson("a map with a key that is not a string")),
         });
         fields.collect()
+    } else if let Some(opaque) = value.downcast_ref::<Opaque>() {
+        Ok(opaque.to_string().into())
     } else if value.downcast_ref::<CelOptional>().is_some() {
         Err(Cause::NotJson("an optional; end it with orValue()"))
     } else {

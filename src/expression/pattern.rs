@@ -1,7 +1,9 @@
-//! Regular expressions: `matches`, `find` and `findAll`.
+//! Regular expressions: `matches`, `find`, `findAll`, and in `groups` those that read groups.
 //!
 //! A pattern is a string literal, compiled at load. So a pod's text never becomes a pattern, and
 //! no admission waits for one to compile.
+
+mod groups;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -18,7 +20,14 @@ use super::{budget, json};
 use crate::model;
 
 /// Each is rewritten to `@name(text, pattern, ...)`.
-pub const FUNCTIONS: [&str; 3] = ["matches", "find", "findAll"];
+pub const FUNCTIONS: [&str; 6] = [
+    "matches",
+    "find",
+    "findAll",
+    "regex.extract",
+    "regex.extractAll",
+    "regex.replace",
+];
 
 /// Of one compiled pattern.
 const MAX_BYTES: usize = 128 << 10;
@@ -49,7 +58,7 @@ pub struct Patterns {
 
 impl Patterns {
     /// Compiles one more, and returns the name of the variable that will hold it.
-    pub fn add(&mut self, source: &str) -> Result<String, Mistake> {
+    pub fn add(&mut self, source: &str, function: &str) -> Result<String, Mistake> {
         let index = self.compiled.len();
         if index == MAX_PATTERNS {
             let message = format!("the expression has more than {MAX_PATTERNS} patterns");
@@ -63,7 +72,8 @@ impl Patterns {
             .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
         }
         model::budget::spend(caseless_classes(source) * STEPS_FOR_CASELESS_CLASS)?;
-        self.compiled.push(Pattern::compile(source)?);
+        self.compiled
+            .push(Pattern::compile(source, function.starts_with("regex."))?);
         Ok(variable(index))
     }
 
@@ -96,14 +106,18 @@ fn caseless_classes(source: &str) -> usize {
 struct Pattern(Arc<PikeVM>);
 
 impl Pattern {
-    fn compile(source: &str) -> Result<Self, Mistake> {
+    fn compile(source: &str, reads_groups: bool) -> Result<Self, Mistake> {
         let problem = |problem: &str| {
             let source = one_line(source);
             Mistake::new(format!("cannot use the pattern `{source}`: {problem}"))
         };
         let limits = thompson::Config::new()
             .nfa_size_limit(Some(MAX_BYTES))
-            .which_captures(WhichCaptures::Implicit);
+            .which_captures(if reads_groups {
+                WhichCaptures::All
+            } else {
+                WhichCaptures::Implicit
+            });
         let built = PikeVM::builder()
             .syntax(syntax::Config::new().nest_limit(MAX_NESTING))
             .thompson(limits)
@@ -127,7 +141,10 @@ impl Pattern {
 
     /// At worst, a search visits every state for every byte.
     fn charge_for_search(&self, bytes: usize) -> Result<(), ExecutionError> {
-        let visits = self.0.get_nfa().states().len().saturating_mul(bytes + 1);
+        let nfa = self.0.get_nfa();
+        // Each visit copies the positions of all groups.
+        let groups = nfa.group_info().all_group_len();
+        let visits = (nfa.states().len() * groups).saturating_mul(bytes + 1);
         budget::charge(visits / 2)?;
         model::budget::spend(visits * STEPS_TO_VISIT).ok();
         budget::charge(0)
@@ -180,6 +197,7 @@ impl Val for Pattern {
 impl StaticVal for Pattern {}
 
 pub fn declare_functions(env: &mut Env) -> Result<(), DeclarationError> {
+    groups::declare_functions(env)?;
     env.add_overload("@matches", "matches", any(2), matches)?;
     env.add_overload("@find", "find", any(2), find)?;
     env.add_overload("@findAll", "limited", any(3), find_all)?;

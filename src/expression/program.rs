@@ -2,43 +2,60 @@
 
 use std::sync::Arc;
 
-use cel::{Context, IdedExpr};
+use cel::common::value::Val;
+use cel::{Context, ExecutionError, IdedExpr};
 use serde_json::Value;
 
-use super::compiler::Compiler;
+use super::compiler::{Compiler, Dialect, Root, composite_name};
 use super::error::{Cause, Error, Mistake};
 use super::json::{self, Selection};
 use super::pattern::Patterns;
-use super::{Scope, Variable, budget, functions, syntax};
+use super::policy::Input;
+use super::{Scope, Variable, budget, functions, library, syntax};
 
 /// What it costs to set up any evaluation.
 const START: usize = 1000;
+
+/// A policy's variable: its position, and what its expression gave.
+pub type Bound<'a, 'v> = (usize, &'a Result<Box<dyn Val + 'v>, Error>);
 
 #[derive(Debug)]
 pub struct Program {
     source: Box<str>,
     tree: IdedExpr,
     environment: functions::Environment,
+    reads: Box<[(Root, Selection)]>,
+    /// The rule's variables among `reads`.
     variables: Box<[Variable]>,
-    /// What it reads of each of `variables`.
-    selections: Box<[Selection]>,
+    composites: Box<[usize]>,
     patterns: Patterns,
 }
 
 impl Program {
     pub fn compile(source: &str) -> Result<Self, Mistake> {
-        let mut tree = syntax::parse(source)?;
+        Self::compile_as(source, Dialect::Rule)
+    }
+
+    pub fn compile_as(source: &str, dialect: Dialect<'_>) -> Result<Self, Mistake> {
+        let mut tree = syntax::parse(source, dialect)?;
         let Compiler {
-            reads, patterns, ..
-        } = Compiler::run(&mut tree)?;
-        let (variables, selections): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
+            reads,
+            composites,
+            patterns,
+            ..
+        } = Compiler::run(&mut tree, dialect)?;
+        let variables = reads.iter().filter_map(|(root, _)| match root {
+            Root::Rule(variable) => Some(*variable),
+            Root::Policy(_) => None,
+        });
         Ok(Self {
             source: source.into(),
             // A clone has none of the spare capacity that the parser leaves in each list.
             tree: tree.clone(),
             environment: functions::environment()?,
-            variables: variables.into(),
-            selections: selections.into(),
+            variables: variables.collect(),
+            reads: reads.into(),
+            composites: composites.into(),
             patterns,
         })
     }
@@ -51,10 +68,21 @@ impl Program {
         &self.variables
     }
 
+    pub fn reads(&self, input: Input) -> bool {
+        self.reads
+            .iter()
+            .any(|(root, _)| *root == Root::Policy(input))
+    }
+
+    /// The positions of the policy's variables that it names.
+    pub fn composites(&self) -> &[usize] {
+        &self.composites
+    }
+
     /// Each path that it spells out under a variable, up to the first index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
-        let reads = self.variables.iter().zip(&self.selections);
-        reads.flat_map(|(variable, selection)| {
+        let reads = self.variables.iter().zip(&self.reads);
+        reads.flat_map(|(variable, (_, selection))| {
             selection.paths().into_iter().map(|path| (*variable, path))
         })
     }
@@ -65,26 +93,67 @@ impl Program {
 
     /// Runs on what is left of this thread's budget.
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
-        budget::charge(START).map_err(|_| self.error(Cause::OverBudget))?;
         let inputs: Vec<_> = self.variables.iter().map(|v| scope.variable(*v)).collect();
+        let result = self.run(inputs.iter().map(Option::as_deref), &[])?;
+        let result = budget::admit_result(&*result).and_then(|()| json::from_cel(&*result));
+        result.map_err(|cause| self.error(cause))
+    }
+
+    pub fn evaluate_in_policy<'v>(
+        &self,
+        input: impl Fn(Input) -> &'v Value,
+        composites: &[Bound<'_, 'v>],
+    ) -> Result<Box<dyn Val + 'v>, Error> {
+        let inputs = self.reads.iter().map(|(root, _)| match root {
+            Root::Policy(name) => Some(input(*name)),
+            Root::Rule(_) => None,
+        });
+        self.run(inputs, composites)
+    }
+
+    /// `inputs` has an item for each of `reads`.
+    fn run<'v>(
+        &self,
+        inputs: impl Iterator<Item = Option<&'v Value>>,
+        composites: &[Bound<'_, 'v>],
+    ) -> Result<Box<dyn Val + 'v>, Error> {
+        let over_budget = |_| self.error(Cause::OverBudget);
+        budget::charge(START).map_err(over_budget)?;
         let mut context = Context::with_env(Arc::clone(&self.environment.0));
-        for ((variable, selection), input) in
-            self.variables.iter().zip(&self.selections).zip(&inputs)
-        {
-            if let Some(input) = input {
-                let value = selection.convert(input);
-                budget::charge_for(value.as_ref()).map_err(|_| self.error(Cause::OverBudget))?;
-                context.add_variable_as_val(variable.name(), value);
+        for ((root, selection), input) in self.reads.iter().zip(inputs) {
+            let Some(input) = input else { continue };
+            let value = match root {
+                Root::Rule(Variable::Requests | Variable::Limits) => library::amounts(input),
+                _ => selection.convert(input),
+            };
+            budget::charge_for(value.as_ref()).map_err(over_budget)?;
+            context.add_variable_as_val(root.name(), value);
+        }
+        for (position, value) in composites {
+            if let Ok(value) = value {
+                budget::charge_for(value.as_ref()).map_err(over_budget)?;
+                context.add_variable_as_val(composite_name(*position), value.clone());
             }
         }
         self.patterns.bind(&mut context);
 
-        let result = match cel::Value::resolve_val(&self.tree, &context) {
+        match cel::Value::resolve_val(&self.tree, &context) {
             // `||`, `&&`, all() and exists() can swallow an error, but must not swallow this one.
-            _ if budget::is_spent() => Err(Cause::OverBudget),
-            Ok(value) => budget::admit_result(&*value).and_then(|()| json::from_cel(&*value)),
-            Err(error) => Err(Cause::redacted(&error, &self.source)),
-        };
-        result.map_err(|cause| self.error(cause))
+            _ if budget::is_spent() => Err(self.error(Cause::OverBudget)),
+            Ok(value) => Ok(value.into_owned()),
+            Err(error) => Err(failed_composite(&error, composites)
+                .unwrap_or_else(|| self.error(Cause::redacted(&error, &self.source)))),
+        }
     }
+}
+
+/// A variable that failed is left unbound, and reading it gives its own error.
+fn failed_composite(error: &ExecutionError, composites: &[Bound<'_, '_>]) -> Option<Error> {
+    let ExecutionError::UndeclaredReference(name) = error else {
+        return None;
+    };
+    let (_, value) = composites
+        .iter()
+        .find(|(position, _)| composite_name(*position) == **name)?;
+    value.as_ref().err().cloned()
 }

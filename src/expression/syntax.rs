@@ -5,12 +5,15 @@ use std::thread;
 use cel::IdedExpr;
 use cel::parser::ParseErrors;
 
+use super::compiler::Dialect;
 use super::error::{Mistake, one_line};
 use super::functions;
 use crate::model::budget;
 
 /// Some fifty full lines: far more than reads well in a rule, and quick to parse.
-const MAX_SOURCE_BYTES: usize = 4096;
+const MAX_RULE_BYTES: usize = 4096;
+/// A policy writes a whole patch as one expression.
+const MAX_POLICY_BYTES: usize = 32 << 10;
 
 /// Brackets within brackets, and links in a chain such as `a + b + c` or `a.f().g()`.
 const MAX_NESTING: u16 = 32;
@@ -24,22 +27,37 @@ const STEPS_TO_START: usize = 80_000;
 const STEPS_PER_SYMBOL: usize = 14_000;
 const BYTES_PER_SYMBOL: usize = 256;
 
-pub fn parse(source: &str) -> Result<IdedExpr, Mistake> {
+pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, Mistake> {
     if source.trim().is_empty() {
         return Err(Mistake::new("the expression is empty"));
     }
-    if source.len() > MAX_SOURCE_BYTES {
+    let (limit, help) = match dialect {
+        Dialect::Rule => (
+            MAX_RULE_BYTES,
+            "split it into several preconditions or rules",
+        ),
+        Dialect::Policy(_) => (
+            MAX_POLICY_BYTES,
+            "split it into several variables or mutations",
+        ),
+    };
+    if source.len() > limit {
         return Err(Mistake::new(format!(
-            "the expression is {} bytes long, and the limit is {MAX_SOURCE_BYTES}",
+            "the expression is {} bytes long, and the limit is {limit}",
             source.len()
         ))
-        .with_help("split it into several preconditions or rules"));
+        .with_help(help));
     }
     let symbols = count_symbols(source);
     budget::spend(STEPS_TO_START + STEPS_PER_SYMBOL * symbols)?;
     budget::keep(source.len() + BYTES_PER_SYMBOL * (symbols + 1))?;
     let env = functions::environment()?.0;
-    let parse = || env.parser().max_recursion_depth(MAX_NESTING).parse(source);
+    let parse = || {
+        env.parser()
+            .enable_ident_escape_syntax(true)
+            .max_recursion_depth(MAX_NESTING)
+            .parse(source)
+    };
     thread::scope(|scope| {
         thread::Builder::new()
             .stack_size(PARSER_STACK_BYTES)

@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod language;
+mod libraries;
 mod limits;
 mod mistakes;
 mod templates;
@@ -42,6 +43,8 @@ fn facts() -> Facts {
         "container": job_container,
         "env": {"SIZE": "large", "EMPTY": "", "TOKEN": SECRET, "PIN": "987654"},
         "scaleSet": "gpu-a100",
+        "requests": {"cpu": "1500m", "memory": "2Gi"},
+        "limits": {},
         "job": {
             "repository": "acme/trainer",
             "workflow": "ci.yml",

@@ -180,9 +180,14 @@ fn every_function_that_loads_exists_at_run_time_and_is_in_the_manual() {
             let argument = match *name {
                 "has" => "env.X",
                 "matches" | "find" | "findAll" => "'a'",
+                _ if name.starts_with("regex.") => "'a'",
                 _ => "scaleSet",
             };
-            let arguments = vec![argument; *takes.end()].join(", ");
+            let mut arguments = vec![argument; *takes.end()];
+            if name.starts_with("transform") || name.starts_with("exists") || *name == "all" {
+                arguments[0] = "key";
+            }
+            let arguments = arguments.join(", ");
             let outcome = evaluate(&format!("{receiver}{name}({arguments})"));
             assert!(
                 !outcome.is_err_and(|e| e.contains("is not known")),

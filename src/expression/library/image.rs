@@ -1,0 +1,98 @@
+//! `image('ghcr.io/acme/tool:1')`, as Kyverno takes it apart.
+
+use super::{Opaque, Table, boolean, opaque, parsed, string, text};
+use crate::expression::functions::{Arguments, Outcome, failure};
+
+const DOCKER_HUB: &str = "index.docker.io";
+
+pub const FUNCTIONS: Table<'_> = &[
+    ("image", 1, |arguments| image(&arguments)),
+    ("parseImageReference", 1, |arguments| image(&arguments)),
+    ("isImage", 1, |arguments| {
+        Ok(boolean(Parts::of(text(&arguments, 0)?).is_some()))
+    }),
+];
+
+pub const METHODS: Table<'_> = &[
+    ("registry", 0, |image| {
+        with_parts(&image, |parts| Ok(string(parts.registry)))
+    }),
+    ("repository", 0, |image| {
+        with_parts(&image, |parts| Ok(string(parts.repository)))
+    }),
+    ("tag", 0, |image| {
+        with_parts(&image, |parts| Ok(string(parts.tag)))
+    }),
+    ("digest", 0, |image| {
+        with_parts(&image, |parts| Ok(string(parts.digest)))
+    }),
+    ("identifier", 0, |image| {
+        with_parts(&image, |parts| {
+            Ok(string([parts.tag, parts.digest].concat()))
+        })
+    }),
+    ("containsDigest", 0, |image| {
+        with_parts(&image, |parts| Ok(boolean(!parts.digest.is_empty())))
+    }),
+];
+
+/// Exactly one of `tag` and `digest` is empty.
+struct Parts<'a> {
+    registry: &'a str,
+    repository: String,
+    tag: &'a str,
+    digest: &'a str,
+}
+
+impl<'a> Parts<'a> {
+    fn of(image: &'a str) -> Option<Self> {
+        let (name, digest) = image.split_once('@').unwrap_or((image, ""));
+        let is_host = |first: &str| first == "localhost" || first.contains(['.', ':']);
+        let (registry, rest) = match name.split_once('/').filter(|(first, _)| is_host(first)) {
+            Some(("docker.io", rest)) => (DOCKER_HUB, rest),
+            Some(split) => split,
+            None => (DOCKER_HUB, name),
+        };
+        let (path, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
+        let is_made_of = |text: &str, symbols: &str| {
+            !text.is_empty()
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || symbols.contains(c))
+        };
+        let is_sha256 =
+            |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_valid = is_made_of(registry, ".-_:[]")
+            && is_made_of(path, "._-/")
+            && !path.contains(|c: char| c.is_ascii_uppercase())
+            && is_made_of(tag, "._-")
+            && (name == image || digest.strip_prefix("sha256:").is_some_and(is_sha256));
+        let prefix = if registry == DOCKER_HUB && !path.contains('/') {
+            "library/"
+        } else {
+            ""
+        };
+        is_valid.then(|| Self {
+            registry,
+            repository: format!("{prefix}{path}"),
+            tag: if digest.is_empty() { tag } else { "" },
+            digest,
+        })
+    }
+}
+
+fn image<'b, 'v>(arguments: &Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+    let text = text(arguments, 0)?;
+    parsed(
+        "image",
+        Parts::of(text).map(|_| Opaque::Image(text.to_owned())),
+    )
+}
+
+fn with_parts<'b, 'v>(
+    image: &Arguments<'b, 'v>,
+    pick: fn(Parts<'_>) -> Outcome<'b, 'v>,
+) -> Outcome<'b, 'v> {
+    let text = opaque(image, 0)?.to_string();
+    pick(Parts::of(&text).ok_or_else(|| failure("image"))?)
+}
