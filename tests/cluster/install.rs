@@ -2,6 +2,8 @@
 
 mod chart;
 mod platforms;
+mod release;
+mod upgrade;
 
 use serde_json::{Value, json};
 

@@ -1,0 +1,136 @@
+{{- if and (or .Values.headroom.enabled .Values.caches.enabled) (not .Values.runnerNamespaces) }}
+{{- fail "headroom and caches work only in runnerNamespaces: list the namespaces of your runners there" }}
+{{- end }}
+{{- $mountsCertificate := ne .Values.tls.source "podtailor" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: podtailor
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "podtailor.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "podtailor.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "podtailor.selectorLabels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- if or .Values.podAnnotations .Values.tls.clientCA }}
+      annotations:
+        {{- with .Values.tls.clientCA }}
+        checksum/client-ca: {{ sha256sum . | quote }}
+        {{- end }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+    spec:
+      serviceAccountName: podtailor
+      # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
+      enableServiceLinks: false
+      # Shutting down takes up to 20 s: 5 for the endpoints to follow, and 15 to drain.
+      terminationGracePeriodSeconds: 30
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $field }}
+      {{- toYaml (dict $field .) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "podtailor.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: podtailor
+          image: {{ include "podtailor.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --namespace={{ .Release.Namespace }}
+            - --listen={{ .Values.listenAddress }}:{{ .Values.port }}
+            - --admin-listen={{ .Values.listenAddress }}:{{ .Values.adminPort }}
+            - --log-format={{ .Values.logFormat }}
+            - --fact-timeout={{ .Values.factTimeout }}
+            {{- range without .Values.rulesNamespaces .Release.Namespace }}
+            - --rules-namespace={{ . }}
+            {{- end }}
+            {{- range .Values.runnerNamespaces }}
+            - --runner-namespace={{ . }}
+            {{- end }}
+            {{- if .Values.requireMatch }}
+            - --require-match
+            {{- end }}
+            {{- if .Values.headroom.enabled }}
+            - --headroom
+            {{- with .Values.headroom.placeholderImage }}
+            - --placeholder-image={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.caches.enabled }}
+            - --caches
+            {{- end }}
+            {{- if $mountsCertificate }}
+            - --tls-cert=/etc/podtailor/tls/tls.crt
+            - --tls-key=/etc/podtailor/tls/tls.key
+            {{- end }}
+            {{- if .Values.tls.clientCA }}
+            - --tls-client-ca=/etc/podtailor/client-ca/ca.crt
+            {{- end }}
+            {{- with .Values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: https, containerPort: {{ .Values.port }}}
+            - {name: admin, containerPort: {{ .Values.adminPort }}}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- if or $mountsCertificate .Values.tls.clientCA }}
+          volumeMounts:
+            {{- if $mountsCertificate }}
+            - {name: tls, mountPath: /etc/podtailor/tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.tls.clientCA }}
+            - {name: client-ca, mountPath: /etc/podtailor/client-ca, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- if $mountsCertificate }}
+        - name: tls
+          secret: {secretName: {{ .Values.tls.secretName | quote }}}
+        {{- end }}
+        {{- if .Values.tls.clientCA }}
+        - name: client-ca
+          configMap: {name: podtailor-client-ca}
+        {{- end }}
+      {{- end }}
