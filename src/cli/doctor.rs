@@ -9,13 +9,18 @@ mod flags;
 mod generations;
 mod installation;
 mod permissions;
+mod reach;
 mod references;
 mod registration;
 mod replicas;
 mod report;
+mod runners;
 mod settings;
 mod sources;
 mod tenants;
+mod trials;
+
+use std::io;
 
 use kube::api::ListParams;
 use kube::{Api, Resource};
@@ -23,7 +28,11 @@ use serde::de::DeserializeOwned;
 
 use self::installation::Installation;
 use self::report::Report;
-use crate::{cluster, model::names};
+use self::settings::Settings;
+use crate::{cluster, model::names, rules::RuleSet};
+
+/// Quick over a slow link, and gentle on the API server.
+const REQUESTS_AT_ONCE: usize = 8;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "doctor")]
@@ -78,21 +87,39 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     };
     report.section("Registration", Ok(registration::check(&found)))?;
     report.section("Replicas", replicas::check(&found).await)?;
-    // The other checks hold the cluster against the Deployment's flags.
     if let Some(settings) = &found.settings {
-        report.section("Flags", Ok(settings.findings.clone()))?;
-        report.section("Certificate", certificate::check(&found, settings).await)?;
-        report.section("Permissions", permissions::check(&found, settings).await)?;
-        if settings.has_leader() {
-            report.section("Controllers", controllers::check(&found, settings).await)?;
-        }
-        report.section("Tenants", Ok(found.tenants.check()))?;
-        report.section("Rules", sources::check(&found).await)?;
+        check_deployment(&mut report, &found, settings).await?;
     }
     if found.mutating.is_some() {
         report.section("Dry run", dry_run::check(&found).await)?;
     }
     Ok(report.finish()?)
+}
+
+/// The checks that compare the cluster with the Deployment's flags and with the rules.
+async fn check_deployment(
+    report: &mut Report<impl io::Write>,
+    found: &Installation,
+    settings: &Settings,
+) -> io::Result<()> {
+    let (rules, mut of_rules) = match sources::load(found).await {
+        Ok(loaded) => loaded,
+        Err(error) => (RuleSet::default(), vec![error.into()]),
+    };
+    report.section("Flags", Ok(settings.findings.clone()))?;
+    report.section("Certificate", certificate::check(found, settings).await)?;
+    let permissions = permissions::check(found, settings, &rules).await;
+    report.section("Permissions", permissions)?;
+    if settings.has_leader() {
+        report.section("Controllers", controllers::check(found, settings).await)?;
+    }
+    report.section("Tenants", Ok(found.tenants.check()))?;
+
+    of_rules.extend(reach::check(found, settings, &rules));
+    let references = references::check(found, &rules).await;
+    of_rules.extend(references.unwrap_or_else(|error| vec![error.into()]));
+    report.section("Rules", Ok(of_rules))?;
+    report.section("Sample pods", trials::check(found, &rules).await)
 }
 
 async fn get<K>(api: Api<K>, name: &str) -> Result<Option<K>, Error>

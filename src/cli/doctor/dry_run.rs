@@ -21,11 +21,11 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
         findings.push(broken_rules(found).await.unwrap_or_else(Finding::from));
     }
 
-    let mut namespaces: Vec<_> = (found.runner_namespaces.iter())
+    let mut namespaces: Vec<_> = (found.runners.namespaces.iter())
         .filter(|namespace| registration::covers(found, namespace.labels()))
         .map(ResourceExt::name_any)
         .collect();
-    if found.runner_namespaces.is_empty() {
+    if found.runners.namespaces.is_empty() {
         namespaces.push("default".into());
     }
     for namespace in namespaces {
@@ -93,6 +93,10 @@ async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, 
             ),
             "The test pod has no runner and no job. If real pods are refused too, change the rule.",
         ),
+        // It has no runner, so it may lack the requests that rules give to real pods.
+        Err(refusal) if refusal.message.contains(" quota: ") => Finding::pass(format!(
+            "{subject} got past podtailor, as far as the namespace's quota"
+        )),
         Err(refusal) => Finding::failure(
             format!(
                 "{subject} was refused, not by podtailor: {}",
@@ -126,7 +130,7 @@ fn is_from_podtailor(found: &Installation, refusal: &Status, phrase: &str) -> bo
 }
 
 /// The object as it would be stored, or admission's refusal.
-async fn submit<K: Resource<DynamicType = ()>>(
+pub async fn submit<K: Resource<DynamicType = ()>>(
     found: &Installation,
     namespace: &str,
     object: &Value,

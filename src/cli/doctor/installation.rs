@@ -1,21 +1,17 @@
 //! Finding podtailor, and the runners that it serves, in a cluster.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
     WebhookClientConfig,
 };
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Namespace, Pod};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::core::PartialObjectMeta;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 
+use super::runners::Runners;
 use super::settings::Settings;
 use super::tenants::Tenants;
-use super::{Error, Options, get, list};
+use super::{Error, Options, get};
 
 /// What the manifests call the namespace, the Deployment and the Service.
 pub const NAME: &str = "podtailor";
@@ -30,10 +26,7 @@ pub struct Installation {
     /// `None` where there is no Deployment.
     pub settings: Option<Settings>,
     pub tenants: Tenants,
-    /// Where workflow pods are expected.
-    pub runner_namespaces: Vec<Namespace>,
-    /// Named as such, but not in the cluster.
-    pub absent_namespaces: Vec<String>,
+    pub runners: Runners,
 }
 
 impl Installation {
@@ -47,8 +40,7 @@ impl Installation {
             namespace: NAME.into(),
             settings: None,
             tenants: Tenants::default(),
-            runner_namespaces: Vec::new(),
-            absent_namespaces: Vec::new(),
+            runners: Runners::default(),
         };
         let registered = found.callers().find_map(|(_, it)| it.service.clone());
         if let Some(namespace) = options.namespace.or(registered.map(|it| it.namespace)) {
@@ -60,22 +52,9 @@ impl Installation {
             found.tenants = Tenants::find(&found, settings).await?;
         }
 
-        let mut names = BTreeSet::from_iter(options.runner_namespace);
-        if names.is_empty() {
-            names = namespaces_with_runners(&found.client).await?;
-            names.extend(
-                found
-                    .settings
-                    .iter()
-                    .flat_map(|it| it.runner_namespaces.clone()),
-            );
-        }
-        for name in names {
-            match get(Api::all(found.client.clone()), &name).await? {
-                Some(namespace) => found.runner_namespaces.push(namespace),
-                None => found.absent_namespaces.push(name),
-            }
-        }
+        let configured = found.settings.as_ref().map(|it| &it.runner_namespaces[..]);
+        let (chosen, configured) = (options.runner_namespace, configured.unwrap_or_default());
+        found.runners = Runners::find(&found.client, chosen, configured).await?;
         Ok(found)
     }
 
@@ -110,21 +89,4 @@ impl Installation {
         let namespace = &self.namespace;
         format!("Read the log: kubectl logs -n {namespace} -l app.kubernetes.io/name={NAME}")
     }
-}
-
-async fn namespaces_with_runners(client: &Client) -> Result<BTreeSet<String>, Error> {
-    let pods = Api::<PartialObjectMeta<Pod>>::all(client.clone());
-    let pods = list(pods, "actions-ephemeral-runner=True").await?;
-
-    // A scale set that has scaled to zero has no pods.
-    let kind = GroupVersionKind::gvk("actions.github.com", "v1alpha1", "AutoscalingRunnerSet");
-    let scale_sets = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
-    let scale_sets = match scale_sets.list(&ListParams::default()).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Vec::new(),
-        listed => listed.map_err(Error::during("list scale sets"))?.items,
-    };
-
-    let of_pods = pods.iter().filter_map(ResourceExt::namespace);
-    let of_scale_sets = scale_sets.iter().filter_map(ResourceExt::namespace);
-    Ok(of_pods.chain(of_scale_sets).collect())
 }

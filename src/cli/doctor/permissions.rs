@@ -7,19 +7,19 @@ use k8s_openapi::api::authorization::v1::{
 use kube::Api;
 use kube::api::PostParams;
 
-use super::Error;
 use super::installation::{Installation, REINSTALL};
 use super::report::Finding;
 use super::settings::{Settings, Tls};
-use crate::model::reservation;
-
-/// Quick over a slow link, and gentle on the API server.
-const CHECKS_AT_ONCE: usize = 8;
+use super::{Error, REQUESTS_AT_ONCE};
+use crate::{
+    model::{context::Read, reservation},
+    rules::RuleSet,
+};
 
 const WATCH: &[&str] = &["list", "watch"];
 const KEEP: &[&str] = &["get", "list", "watch", "patch"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Need<'a> {
     purpose: &'static str,
     verbs: &'static [&'static str],
@@ -31,11 +31,19 @@ struct Need<'a> {
     is_optional: bool,
 }
 
-pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
+pub async fn check(
+    found: &Installation,
+    settings: &Settings,
+    rules: &RuleSet,
+) -> Result<Vec<Finding>, Error> {
     let account = format!("{}/{}", found.namespace, settings.service_account);
-    let reviews = stream::iter(needs(found, settings))
-        .map(|need| async move { Ok((need, refused_verbs(found, settings, need).await?)) });
-    let reviews: Vec<_> = reviews.buffered(CHECKS_AT_ONCE).try_collect().await?;
+    let reviews = stream::iter(
+        needs(found, settings)
+            .into_iter()
+            .chain(needs_of_rules(settings, rules)),
+    )
+    .map(|need| async move { Ok((need, refused_verbs(found, settings, need).await?)) });
+    let reviews: Vec<_> = reviews.buffered(REQUESTS_AT_ONCE).try_collect().await?;
 
     let lacking = |is_optional: bool| {
         let lines = (reviews.iter())
@@ -62,7 +70,6 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         Need::new("jobs", WATCH, "ephemeralrunners.actions.github.com"),
         Need::new("reporting", &["create"], "events"),
         Need::new("quoting the kubelet", &["list"], "events").optional(),
-        Need::new("rules that read the namespace", WATCH, "namespaces").optional(),
         Need::new("the last good rules", &["get", "update"], "configmaps")
             .named(&settings.last_good_config_map)
             .within(own),
@@ -92,7 +99,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
     let in_runner_namespaces = |need: Need<'a>| {
         // One that is absent is reported as such, and installing again would fail on it.
         let namespaces = settings.runner_namespaces.iter();
-        let namespaces = namespaces.filter(|it| !found.absent_namespaces.contains(it));
+        let namespaces = namespaces.filter(|it| !found.runners.absent_namespaces.contains(it));
         namespaces.map(move |it| need.within(it))
     };
     if settings.headroom {
@@ -111,6 +118,41 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         let verbs = &["get", "list", "watch", "create", "patch", "delete"];
         needs.extend(in_runner_namespaces(need(verbs, "persistentvolumeclaims")));
     }
+    needs
+}
+
+/// What podtailor watches only while a rule reads it.
+fn needs_of_rules<'a>(settings: &'a Settings, rules: &'a RuleSet) -> Vec<Need<'a>> {
+    let config_maps = Need::new(
+        "rules that read them (context.configMapNamespaces)",
+        WATCH,
+        "configmaps",
+    );
+    let mut needs = Vec::new();
+    for read in rules.reads() {
+        match read {
+            Read::Namespaces => needs.push(Need::new(
+                "rules that read them (context.namespaces)",
+                WATCH,
+                "namespaces",
+            )),
+            Read::ConfigMaps {
+                namespace: Some(namespace),
+                ..
+            } => needs.push(config_maps.within(namespace)),
+            // The pod's own namespace, which may be any.
+            Read::ConfigMaps { .. } if settings.runner_namespaces.is_empty() => {
+                needs.push(config_maps);
+            }
+            Read::ConfigMaps { .. } => needs.extend(
+                settings
+                    .runner_namespaces
+                    .iter()
+                    .map(|it| config_maps.within(it)),
+            ),
+        }
+    }
+    needs.dedup();
     needs
 }
 

@@ -81,7 +81,7 @@ fn selects_too_much(webhook: &MutatingWebhook) -> Option<Finding> {
 }
 
 fn namespaces(found: &Installation) -> impl Iterator<Item = Finding> {
-    let namespaces = found.runner_namespaces.iter();
+    let namespaces = found.runners.namespaces.iter();
     let left_out = namespaces.filter(|namespace| !covers(found, namespace.labels()));
     let left_out = left_out.map(|namespace| {
         Finding::warning(
@@ -93,7 +93,7 @@ fn namespaces(found: &Installation) -> impl Iterator<Item = Finding> {
              always left out: move the runners from there.",
         )
     });
-    left_out.chain(found.absent_namespaces.iter().map(|name| {
+    left_out.chain(found.runners.absent_namespaces.iter().map(|name| {
         Finding::failure(
             format!("the runner namespace {name} does not exist"),
             "Create it, or correct its name in runnerNamespaces or --runner-namespace.",

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use super::Error;
+use crate::rules::Rule;
 
 /// Lines up what follows a finding's first line with its text.
 const INDENT: &str = "\n        ";
@@ -47,6 +48,11 @@ impl Finding {
             ..Self::warning(text, fix)
         }
     }
+}
+
+/// How a finding names a rule.
+pub fn title(rule: &Rule) -> String {
+    format!("the rule {} of {}", rule.name, rule.source)
 }
 
 /// A check that could not be made has not passed.

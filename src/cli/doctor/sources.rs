@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::installation::Installation;
 use super::report::Finding;
-use super::{Error, generations, references};
+use super::{Error, generations};
 use crate::{
     rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
     text::diagnostic::reports,
 };
 
-pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
+/// The rules that load, and what was found on the way.
+pub async fn load(found: &Installation) -> Result<(RuleSet, Vec<Finding>), Error> {
     let resource = ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
     let config_maps = Api::<DynamicObject>::all_with(found.client.clone(), &resource);
     let labelled = config_maps.list(&ListParams::default().labels(LABEL)).await;
@@ -43,8 +44,7 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
             format!("Save some in a ConfigMap in {namespace}, with the label {LABEL}=true."),
         ));
     }
-    findings.extend(references::check(found, &rules).await?);
-    Ok(findings)
+    Ok((rules, findings))
 }
 
 /// Why podtailor does not read a ConfigMap, if it does not.
@@ -86,6 +86,9 @@ fn verdict(id: &str, loaded: &Loaded) -> Finding {
     };
     if loaded.problems.is_empty() {
         Finding::pass(holds)
+    } else if loaded.refusals().next().is_some() {
+        let text = format!("{holds}, with a mistake that can never work\n{problems}");
+        Finding::failure(text, "Correct the ConfigMap.")
     } else {
         let fix = "Correct the ConfigMap, unless that is what you meant.";
         Finding::warning(format!("{holds}\n{problems}"), fix)

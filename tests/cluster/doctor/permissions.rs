@@ -14,6 +14,7 @@ async fn it_asks_for_exactly_what_the_chart_grants() {
         "runnerNamespaces": [RUNNER_NAMESPACE],
         "headroom": {"enabled": true},
         "caches": {"enabled": true},
+        "rules": "rules: [{name: a, match: {namespaceSelector: {matchLabels: {a: b}}}, deny: b}]",
     });
     let objects = render_chart(&values).await.unwrap();
     let _registered = Podtailor::setup()
@@ -44,6 +45,8 @@ async fn it_asks_for_exactly_what_the_chart_grants() {
         .iter()
         .filter(|it| it["kind"] == "Role" || it["kind"] == "ClusterRole");
     let mut grants: Vec<_> = roles.flat_map(grants).collect();
+    // Without this one, podtailor watches each runner namespace.
+    grants.retain(|it| !it.contains("persistentvolumeclaims in the cluster"));
     grants.push("the Lease podtailor/podtailor does not exist".into());
     fails(
         &cluster,

@@ -1,0 +1,101 @@
+//! Can each rule take effect: do its scale sets exist, and is its feature on where it applies?
+
+use kube::ResourceExt;
+
+use super::installation::Installation;
+use super::report::{Finding, title};
+use super::settings::Settings;
+use crate::{
+    rules::{Condition, Key, Rule, RuleSet},
+    text::{diagnostic::did_you_mean, glob::Globs},
+};
+
+/// Something that a rule can ask for, and that works only in `runnerNamespaces`.
+struct Feature {
+    /// Its key in the chart's values.
+    value: &'static str,
+    is_on: bool,
+    is_used_by: fn(&Rule) -> bool,
+}
+
+pub fn check(found: &Installation, settings: &Settings, rules: &RuleSet) -> Vec<Finding> {
+    let features = [
+        Feature {
+            value: "headroom",
+            is_on: settings.headroom,
+            is_used_by: |rule| rule.headroom.is_some(),
+        },
+        Feature {
+            value: "caches",
+            is_on: settings.caches,
+            is_used_by: |rule| !rule.caches.is_empty(),
+        },
+    ];
+    let mut findings = Vec::new();
+    for rule in rules.all() {
+        findings.extend(unknown_scale_sets(found, rule));
+        let used = features.iter().filter(|it| (it.is_used_by)(rule));
+        findings.extend(used.filter_map(|feature| feature.check(found, settings, rule)));
+    }
+    findings
+}
+
+fn unknown_scale_sets(found: &Installation, rule: &Rule) -> Vec<Finding> {
+    let scale_sets = found.runners.scale_sets.keys();
+    let names: Vec<_> = scale_sets
+        .filter(|(namespace, _)| rule.reaches(namespace))
+        .map(|(_, name)| name.as_str())
+        .collect();
+    let mut findings = Vec::new();
+    for (section, condition) in rule.conditions() {
+        let Condition::Text(Key::ScaleSets, globs) = condition else {
+            continue;
+        };
+        for pattern in globs.patterns() {
+            let glob = Globs::new([&pattern]);
+            if names.iter().any(|name| glob.matches(name)) {
+                continue;
+            }
+            let hint = did_you_mean(&pattern, names.iter().copied());
+            findings.push(Finding::warning(
+                format!(
+                    "{} has {pattern:?} in {section}.scaleSets, which matches no scale set that \
+                     the rule can reach{}",
+                    title(rule),
+                    hint.map(|it| format!(": {it}")).unwrap_or_default()
+                ),
+                "Use a name from: kubectl get autoscalingrunnersets --all-namespaces",
+            ));
+        }
+    }
+    findings
+}
+
+impl Feature {
+    fn check(&self, found: &Installation, settings: &Settings, rule: &Rule) -> Option<Finding> {
+        let value = self.value;
+        let subject = format!("{} uses {value}", title(rule));
+        if !self.is_on {
+            return Some(Finding::failure(
+                format!("{subject}, but that feature is off"),
+                format!(
+                    "Set {value}.enabled=true, and list the runners' namespaces in runnerNamespaces."
+                ),
+            ));
+        }
+        let reached = found.runners.reached_by(rule).map(ResourceExt::name_any);
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            reached.partition(|it| settings.runner_namespaces.contains(it));
+        if outside.is_empty() {
+            return None;
+        }
+        let outside = outside.join(", ");
+        let text = format!("{subject}, which has no effect outside runnerNamespaces: in {outside}");
+        let fix = format!("Add {outside} to runnerNamespaces, or narrow the rule's match.");
+        Some(if inside.is_empty() {
+            Finding::failure(text, fix)
+        } else {
+            Finding::warning(text, fix)
+        })
+    }
+}
