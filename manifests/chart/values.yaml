@@ -133,11 +133,13 @@ networkPolicy:
   # The only ports that podtailor may connect to.
   apiServerPorts: [443, 6443]
 
-# Both need the Prometheus Operator.
 monitoring:
+  # These two need the Prometheus Operator.
   serviceMonitor: false
   alerts: false
-  # The labels by which your Prometheus selects them.
+  # A ConfigMap with the label grafana_dashboard=1, which Grafana's sidecar loads.
+  dashboard: false
+  # More labels for those three, by which your Prometheus or Grafana selects them.
   labels: {}
 
 # Render the Namespace too, for `helm template`. With `helm install`, use --create-namespace.

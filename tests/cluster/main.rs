@@ -13,6 +13,7 @@ mod examples;
 mod facts;
 mod headroom;
 mod install;
+mod monitoring;
 mod patches;
 mod placement;
 mod reload;

@@ -9,6 +9,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list, watch]
+  # One watch of claims, however many runner namespaces there are.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
   # How a claim of each class gets bound.
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]

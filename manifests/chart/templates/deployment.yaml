@@ -78,6 +78,12 @@ spec:
             {{- if .Values.caches.enabled }}
             - --caches
             {{- end }}
+            {{- if (.Values.busyRunners).enabled }}
+            - --busy-runners
+            {{- end }}
+            {{- if (.Values.history).enabled }}
+            - --history
+            {{- end }}
             {{- if $mountsCertificate }}
             - --tls-cert=/etc/podtailor/tls/tls.crt
             - --tls-key=/etc/podtailor/tls/tls.key

@@ -22,3 +22,16 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: podtailor-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $labels := merge dict (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1") }}
+  {{- include "podtailor.metadataWith" (list . $labels dict) | nindent 2 }}
+data:
+  podtailor.json: |
+    {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::{
-    Cluster, IMAGE, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, project_path, recording,
-    render_chart, yaml,
+    Cluster, IMAGE, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, project_path, render_chart, yaml,
 };
 
 async fn rendered(values: &Value, kind: &str, name: &str) -> Value {
@@ -54,7 +53,7 @@ tolerations: [{operator: Exists}]
 affinity: {nodeAffinity: {}}
 podLabels: {team: ci}
 podAnnotations: {note: 'yes'}
-monitoring: {serviceMonitor: true, alerts: true, labels: {release: prometheus}}",
+monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}",
     )
 }
 
@@ -157,33 +156,9 @@ async fn values_that_cannot_work_are_refused_by_name() {
     }
 }
 
-#[tokio::test]
-async fn the_alerts_use_only_metrics_that_podtailor_has() {
-    let cluster = Cluster::start().await;
-    let podtailor = Podtailor::start(&cluster).await;
-    // A series appears with its first sample.
-    let failing =
-        "rules: [{name: a, mutate: {patchesJson6902: [{op: remove, path: /spec/hostname}]}}]";
-    podtailor.save_rules("failing", failing).await;
-    cluster
-        .try_dry_run(&recording("hooks-0.8.1-workflow"))
-        .await
-        .unwrap_err();
-
-    let alerts = read("manifests/chart/alerts.yaml");
-    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    let names: Vec<_> = words
-        .filter(|word| word.starts_with("podtailor_"))
-        .collect();
-    assert!(!names.is_empty());
-    for name in names {
-        assert!(podtailor.replica(0).metric(name).await.is_some(), "{name}");
-    }
-}
-
 #[test]
 fn every_value_is_in_the_manual() {
-    let manual = read("docs/install.md");
+    let manual = read("docs/values.md");
     let schema: Value = serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
     for name in yaml(&read("manifests/chart/values.yaml"))
         .as_object()
