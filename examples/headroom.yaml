@@ -1,4 +1,4 @@
-# Runners of the gpu-* scale sets start only once a GPU node has room for their job, and that room is held for it.
+# Runners of the gpu-* scale sets start only once a GPU node has capacity for their job, which is then reserved.
 # Needs headroom.enabled, and the runners' namespace in runnerNamespaces.
 apiVersion: v1
 kind: ConfigMap
@@ -15,6 +15,7 @@ data:
         # The whole workflow pod, services included.
         requests: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
         metadata:
+          # Goes on the placeholder, the runner and the workflow pod.
           annotations: {karpenter.sh/do-not-disrupt: "true"}
       mutate:
         patchStrategicMerge:

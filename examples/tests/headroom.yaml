@@ -1,6 +1,6 @@
 rulesFrom: ../headroom.yaml
 cases:
-- name: a GPU runner is held back, and tolerates the GPU nodes
+- name: a GPU runner is gated, is protected from Karpenter, and tolerates the GPU nodes
   pod: &new-runner
     metadata: {name: runner, labels: {actions-ephemeral-runner: "True"}}
     spec: {containers: [{name: runner, image: ghcr.io/actions/actions-runner}]}
@@ -8,7 +8,9 @@ cases:
   expect:
     pod:
       metadata:
-        annotations: {podtailor.dev/reserved: "cpu=8,memory=32Gi,nvidia.com/gpu=1"}
+        annotations:
+          podtailor.dev/reserved: cpu=8,memory=32Gi,nvidia.com/gpu=1
+          karpenter.sh/do-not-disrupt: "true"
       spec:
         schedulingGates: [{name: podtailor.dev/headroom}]
         tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
@@ -17,7 +19,7 @@ cases:
   pod: *new-runner
   scaleSet: linux-large
   expect: {unchanged: true, warnings: []}
-- name: the workflow pod fits the reserved room, and preempts the placeholder
+- name: the workflow pod fits its reservation, is protected too, and goes through the scheduler
   pod: workflow-0.7
   scaleSet: gpu-a100
   runner:
@@ -29,12 +31,10 @@ cases:
   - {kind: Node, metadata: {name: node-a, labels: {pool: gpu}}}
   expect:
     pod:
+      metadata:
+        labels: {podtailor.dev/reservation: "1234"}
+        annotations: {karpenter.sh/do-not-disrupt: "true"}
       spec:
         nodeName: null
-        affinity:
-          podAntiAffinity:
-            requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              namespaces: [podtailor-headroom]
-              labelSelector: {matchLabels: {podtailor.dev/reservation: "1234"}}
+        affinity: {podAntiAffinity: null}
     warnings: []

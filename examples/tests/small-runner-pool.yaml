@@ -1,6 +1,6 @@
 rulesFrom: ../small-runner-pool.yaml
 cases:
-- name: a pinned pod is let go
+- name: a pod loses its nodeName, and goes to the jobs' pool
   pod: workflow-0.7
   scaleSet: small
   expect:

@@ -91,7 +91,6 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     let cluster = connect(&options, tasks, &mut registry).await?;
 
     let rules = Live::new(&tenants(&options, cluster.as_ref()), &mut registry);
-    let unread = rules.snapshot();
     match &cluster {
         Some(cluster) if options.rules.is_empty() => reload::config_maps::start(
             cluster,
@@ -138,7 +137,6 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
             namespaces: &gated_namespaces,
             runners,
             rules: rules.clone(),
-            unread,
         };
         headroom::start(&options.headroom, inputs, leadership, &mut registry);
     }

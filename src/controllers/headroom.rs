@@ -1,42 +1,68 @@
-//! Reserves a workflow pod's room before its runner can take a job.
+//! Reserves a workflow pod's capacity before its runner can take a job.
 //!
 //! ```text
-//! admission gates the runner ──▶ a placeholder is bound ──▶ it shrinks by the runner's share
-//!     ──▶ the runner is let go to that node ──▶ its workflow pod preempts the placeholder
+//! admission gates the runner ──▶ a placeholder for runner and job is bound ──▶ the runner is released to that node
+//!     ──▶ the runner, and later its workflow pod, use free capacity or preempt a placeholder
+//!     ──▶ the node's placeholders are cut back, or added to, until they hold what is still promised
 //! ```
 //!
-//! Admission's part is in `engine::reservation`. Here `world` watches, `step` decides and `actions` asks the API server.
+//! Admission's part is in `engine::reservation`. Here `world` indexes the pods, `ledger` keeps a node's account,
+//! `decide` picks the next step, `memory` paces it, and `actions` sends it to the API server.
 
 mod actions;
 mod controller;
+mod decide;
+mod ledger;
+mod memory;
 mod metrics;
-mod notes;
 mod placeholder;
-mod seen;
-mod step;
+mod pod_affinity;
+mod pods;
+#[cfg(test)]
+mod simulation;
 mod world;
 
 use std::sync::Arc;
 
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use prometheus_client::registry::Registry;
 
-use self::{
-    actions::Actor, controller::Controller, metrics::Metrics, placeholder::Template, world::Shared,
-};
+use self::{actions::Actor, controller::Controller, metrics::Metrics, placeholder::Template};
 use crate::{
-    cluster::{Cluster, lease::Leadership, runners::Runners},
-    reload::{Live, Snapshot},
+    cluster::{Cluster, lease::Leadership, runners::Runners, store::Scope},
+    model::reservation::HOME,
+    reload::Live,
 };
 
 #[derive(clap::Args)]
 #[group(id = "headroom-options")]
 pub struct Options {
-    /// Reserve room for the workflow pods of rules with `headroom`, in each --runner-namespace
-    #[arg(long = "headroom", env = "PODTAILOR_HEADROOM", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Reserve capacity for the workflow pods of rules with `headroom`, in each --runner-namespace
+    #[arg(long = "headroom", env = "PODTAILOR_HEADROOM", value_parser = BoolishValueParser::new())]
     pub enabled: bool,
-    /// The image of the pods that hold the room
-    #[arg(long, env = "PODTAILOR_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    /// The image of placeholders, the pods that hold reserved capacity
+    #[arg(long, env = "PODTAILOR_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10", value_parser = NonEmptyStringValueParser::new())]
     placeholder_image: String,
+    /// A Secret in podtailor-headroom with which to pull that image
+    #[arg(long, env = "PODTAILOR_PLACEHOLDER_PULL_SECRET", value_name = "NAME", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    placeholder_pull_secret: Vec<String>,
+    /// The user id of placeholders, or `none` where the platform assigns one
+    #[arg(long, env = "PODTAILOR_PLACEHOLDER_USER", value_name = "UID", default_value = "65535", value_parser = parse_user)]
+    placeholder_user: User,
+}
+
+#[derive(Clone, Copy)]
+struct User(Option<u32>);
+
+fn parse_user(text: &str) -> Result<User, String> {
+    match text.parse::<i32>() {
+        _ if text == "none" => Ok(User(None)),
+        Ok(id @ 1..) => Ok(User(Some(id.unsigned_abs()))),
+        _ => Err(
+            "give a user id from 1 to 2147483647, or `none`; placeholders cannot run as root"
+                .to_owned(),
+        ),
+    }
 }
 
 /// What the controller works from.
@@ -45,38 +71,34 @@ pub struct Inputs<'a> {
     pub namespaces: &'a [String],
     pub runners: Arc<Runners>,
     pub rules: Live,
-    /// What `rules` holds until they are first read. Acting on it would cancel every reservation.
-    pub unread: Arc<Snapshot>,
 }
 
-/// Every replica watches, and the leader acts.
+/// Every replica watches, so that any can take over at once. The leader acts.
 pub fn start(
     options: &Options,
     inputs: Inputs<'_>,
     leadership: Leadership,
     registry: &mut Registry,
 ) {
-    let Inputs {
-        cluster,
-        namespaces,
-        runners,
-        rules,
-        unread,
-    } = inputs;
+    let cluster = inputs.cluster;
     let controller = Controller {
-        world: Shared::start(cluster, namespaces),
-        runners,
-        rules,
-        unread,
-        template: Template {
-            image: options.placeholder_image.clone(),
-            runner_namespaces: namespaces.to_vec(),
-        },
+        namespaces: inputs.namespaces.iter().cloned().collect(),
+        runner_pods: cluster.watches.store(Scope::Cluster),
+        workflow_pods: cluster.watches.store(Scope::Cluster),
+        placeholders: cluster.watches.store(Scope::namespaces([HOME])),
+        facts: inputs.runners,
+        rules: inputs.rules,
         actor: Actor {
             client: cluster.client.clone(),
-            metrics: Metrics::new(registry),
+            template: Template {
+                image: options.placeholder_image.clone(),
+                pull_secrets: options.placeholder_pull_secret.clone(),
+                user: options.placeholder_user.0,
+            },
         },
         events: cluster.events.clone(),
+        metrics: Metrics::new(registry),
     };
-    tokio::spawn(async move { leadership.while_leading(|| controller.lead()).await });
+    let lead = async move { leadership.while_leading(|| controller.lead()).await };
+    cluster.tasks.spawn("headroom", lead);
 }

@@ -1,12 +1,15 @@
 //! Where the pod goes, relative to its runner.
 //!
-//! The hooks pin a pod by `nodeName`, or by affinity to a hostname label that they assume is the node's name, or not at all.
+//! The hooks set `nodeName`, or require or prefer a hostname label that they assume is the node's name, or do nothing.
 
 use serde_json::{Value, json};
 
 use super::{Subject, journal::Journal};
 use crate::{
-    model::pod::{self, HOSTNAME_LABEL, Kind},
+    model::{
+        pod::{self, HOSTNAME_LABEL, Kind},
+        reservation::drain_tolerations,
+    },
     patch::{merge, schema::POD},
     rules::Placement,
     text::json::Json,
@@ -27,7 +30,7 @@ pub enum Error {
         "the runner's work volume is {0}, so the pod could never start on another node; use placement: sameNode, or ReadWriteMany storage"
     )]
     WorkVolumeIsLocal(String),
-    #[error("the runner has no node")]
+    #[error("the runner pod is not scheduled to a node")]
     NoNode,
     #[error(transparent)]
     Merge(#[from] merge::Error),
@@ -61,7 +64,8 @@ pub fn place(
     if pod::held_to(subject.pod) == Some(node) {
         remove_requirement(pod, &is(HOSTNAME_LABEL, node));
     }
-    // The scheduler minds taints that a pinned pod ignored.
+    remove_preference(pod, &preference(node));
+    // The scheduler respects taints that a pod with a nodeName ignored.
     if bypassed_scheduler || placement != Placement::AnyNode {
         merge::fill_field(
             pod.make(&["spec"]),
@@ -73,6 +77,9 @@ pub fn place(
     match placement {
         Placement::SameNode => {
             merge::require_terms(pod, &[json!({"matchFields": [is("metadata.name", node)]})])?;
+            // A runner can take a job after a drain has begun, and this pod has no other node to go to.
+            let (spec, tolerations) = (pod.make(&["spec"]), drain_tolerations());
+            merge::fill_field(spec, POD.at(&["spec"]), "tolerations", &tolerations)?;
         }
         Placement::PreferSameNode => prefer(pod, node, subject, journal),
         Placement::Keep | Placement::AnyNode => {}
@@ -94,10 +101,36 @@ fn prefer(pod: &mut Value, node: &str, subject: &Subject<'_>, journal: &mut Jour
             "the runner's node {node} cannot be preferred: it has no label {HOSTNAME_LABEL}"
         ));
     };
-    let preference = json!({"weight": PREFERENCE_WEIGHT, "preference": {"matchExpressions": [is(HOSTNAME_LABEL, hostname)]}});
+    let preference = preference(hostname);
     let preferences = pod.make(&PREFERRED).make_list();
     if !preferences.contains(&preference) {
         preferences.push(preference);
+    }
+}
+
+/// The hooks write theirs in the same way.
+fn preference(hostname: &str) -> Value {
+    json!({"weight": PREFERENCE_WEIGHT, "preference": {"matchExpressions": [is(HOSTNAME_LABEL, hostname)]}})
+}
+
+fn remove_preference(pod: &mut Value, preference: &Value) {
+    let preferences = PREFERRED.iter().fold(&*pod, |value, key| &value[key]);
+    if preferences.items().contains(preference) {
+        let preferences = pod.make(&PREFERRED).make_list();
+        preferences.retain(|other| other != preference);
+        if preferences.is_empty() {
+            remove_with_empty_parents(pod, &PREFERRED);
+        }
+    }
+}
+
+fn remove_with_empty_parents(pod: &mut Value, path: &[&str]) {
+    for depth in (1..path.len()).rev() {
+        let parent = pod.make(&path[..depth]);
+        parent.unset(path[depth]);
+        if parent.entries().next().is_some() {
+            break;
+        }
     }
 }
 
@@ -107,16 +140,26 @@ fn mounts_work_claim(pod: &Value) -> bool {
     })
 }
 
+/// Empty if the runner uses an existing claim, which podtailor cannot see.
+fn access_modes(runner: &Value) -> &[Value] {
+    let mut volumes = runner["spec"]["volumes"].items().iter();
+    let work = volumes.find(|volume| volume["name"] == pod::WORK_VOLUME);
+    work.unwrap_or(&Value::Null)["ephemeral"]["volumeClaimTemplate"]["spec"]["accessModes"].items()
+}
+
+/// The work volume's access mode, if that ties it to one node.
+fn local_access_mode(runner: &Value) -> Option<&str> {
+    let modes = access_modes(runner);
+    let is_shared = modes.iter().any(|mode| mode == "ReadWriteMany");
+    modes.first().filter(|_| !is_shared).map(Json::text)
+}
+
 fn check_work_volume(runner: &Value, journal: &mut Journal<'_>) -> Result<(), Error> {
-    let work = runner["spec"]["volumes"]
-        .items()
-        .iter()
-        .find(|volume| volume["name"] == pod::WORK_VOLUME)
-        .unwrap_or(&Value::Null);
-    match work["ephemeral"]["volumeClaimTemplate"]["spec"]["accessModes"].items() {
-        [] => journal.warn("the pod may leave its runner's node, but will start elsewhere only if the work claim is ReadWriteMany".to_owned()),
-        modes if modes.iter().any(|mode| mode == "ReadWriteMany") => {}
-        [mode, ..] => return Err(Error::WorkVolumeIsLocal(mode.text().to_owned())),
+    if let Some(mode) = local_access_mode(runner) {
+        return Err(Error::WorkVolumeIsLocal(mode.to_owned()));
+    }
+    if access_modes(runner).is_empty() {
+        journal.warn("the pod may leave its runner's node, but will start elsewhere only if the work claim is ReadWriteMany".to_owned());
     }
     Ok(())
 }
@@ -137,12 +180,6 @@ fn remove_requirement(pod: &mut Value, pin: &Value) {
     }
     // An empty term would match no node at all.
     if allows_any_node {
-        for depth in (1..=3).rev() {
-            let parent = pod.make(&pod::REQUIRED_TERMS[..depth]);
-            parent.unset(pod::REQUIRED_TERMS[depth]);
-            if parent.entries().next().is_some() {
-                break;
-            }
-        }
+        remove_with_empty_parents(pod, &pod::REQUIRED_TERMS[..4]);
     }
 }

@@ -1,4 +1,6 @@
-//! Admission's part in a reservation: the runner is gated, and its workflow pod is set to preempt the placeholder.
+//! Admission's part in a reservation: what the rules want reserved, and the runner's scheduling gate.
+
+mod hand_over;
 
 use std::collections::HashSet;
 
@@ -8,48 +10,38 @@ use super::{
     Admission, Status, Subject,
     accounts::{Accounts, Effort},
     journal::{self, Journal},
-    placement, select,
+    select,
 };
 use crate::{
     model::{
         budget,
         facts::Facts,
-        pod::{self, HOSTNAME_LABEL, Kind},
-        reservation::{GATE, HOME, RESERVATION_LABEL, SIZE_ANNOTATION, STATE_LABEL, State},
+        pod::Kind,
+        reservation::{GATE, PROTECTIONS, SIZE_ANNOTATION, STATE_LABEL, State, protections},
         size::Size,
     },
     patch::{
         merge::{self, Context},
         schema::POD,
     },
-    rules::{Action, CONSTRAINTS, Headroom, PlaceholderMetadata, Placement, Rule, RuleSet},
+    rules::{Action, CONSTRAINTS, Headroom, PlaceholderMetadata, Rule, RuleSet},
     text::json::Json,
 };
 
-pub const ANTI_AFFINITY: [&str; 4] = [
-    "spec",
-    "affinity",
-    "podAntiAffinity",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-];
-/// Placeholders share one namespace, where other metadata could call up an injector or join a Service.
-const TENANT_ANNOTATIONS: [&str; 2] = [
-    "karpenter.sh/do-not-disrupt",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict",
-];
+pub use self::hand_over::hand_over;
 
 /// What the rules want reserved for one runner.
 #[derive(Debug)]
 pub struct Plan {
     pub size: Size,
     pub metadata: PlaceholderMetadata,
-    /// The `nodeSelector`, `affinity` and `tolerations` that they will give its workflow pod.
+    /// The `nodeSelector`, `affinity`, `tolerations` and `runtimeClassName` that they will give its workflow pod.
     pub constraints: Value,
 }
 
 /// The controller asks the rules, and not the runner's annotations, since a job can create pods with any.
 pub fn plan(rules: &RuleSet, namespace: &str, runner: &Value) -> Option<Plan> {
-    draw_up(
+    plan_with_rules(
         rules,
         namespace,
         runner,
@@ -60,7 +52,7 @@ pub fn plan(rules: &RuleSet, namespace: &str, runner: &Value) -> Option<Plan> {
 }
 
 /// Every matching rule adds its constraints, and the last one sets the size and the metadata.
-fn draw_up<'r>(
+fn plan_with_rules<'r>(
     rules: &'r RuleSet,
     namespace: &str,
     runner: &Value,
@@ -83,7 +75,7 @@ fn draw_up<'r>(
         match constrained.and_then(|result| result.map_err(|error| error.to_string())) {
             Ok(None) => {}
             Ok(Some((headroom, _))) if rule.is_audit() => {
-                let finding = format!("would hold the runner until {} is reserved", headroom.size);
+                let finding = format!("would gate the runner until {} is reserved", headroom.size);
                 journal.warn(format!("rule {} (audit) {finding}", rule.name));
                 journal.revise(rule, Status::Audited(finding));
             }
@@ -92,9 +84,9 @@ fn draw_up<'r>(
                 matched.push(rule);
                 last = Some((rule, headroom));
             }
-            // `onError` has its say on the workflow pod, which meets the same error.
+            // The workflow pod meets the same error, and `onError` decides then.
             Err(error) => {
-                journal.warn(format!("rule {} reserves no room: {error}", rule.name));
+                journal.warn(format!("rule {} reserves nothing: {error}", rule.name));
                 journal.revise(rule, Status::Failed(error));
             }
         }
@@ -130,19 +122,22 @@ fn constrain<'r>(
         services: &services,
         writes: None,
     };
-    for action in &rule.actions {
-        match action {
-            Action::Merge(patch) => patch.merge_spec_fields(&CONSTRAINTS, &mut pod, context)?,
-            Action::JsonPatch(patch) => {
-                patch.apply_to_spec_fields(&CONSTRAINTS, &mut pod, context)?;
-            }
-            // What is inherited, the runner and its placeholder have already.
-            _ => {}
-        }
-    }
+    let mut apply = |fields: &[&str]| {
+        rule.actions.iter().try_for_each(|action| match action {
+            Action::Merge(patch) => patch.merge_spec_fields(fields, &mut pod, context),
+            Action::JsonPatch(patch) => patch.apply_to_spec_fields(fields, &mut pod, context),
+            // The runner and its placeholder already have whatever the pod inherits.
+            _ => Ok(()),
+        })
+    };
+    let [scheduling @ .., runtime_class] = CONSTRAINTS;
+    apply(&scheduling)?;
+    // A stored rule may compute its class from the job. It then reserves without the class.
+    drop(apply(&[runtime_class]));
     Ok(Some((headroom, pod["spec"].take())))
 }
 
+/// Placeholders share one namespace, where a tenant's metadata could call up an injector or join a Service.
 fn permitted_metadata(
     rule: &Rule,
     headroom: &Headroom,
@@ -152,7 +147,7 @@ fn permitted_metadata(
     if rule.is_tenants() {
         let annotations = metadata
             .annotations
-            .extract_if(.., |key, _| !TENANT_ANNOTATIONS.contains(&key.as_str()));
+            .extract_if(.., |key, _| !PROTECTIONS.contains(&key.as_str()));
         let dropped: Vec<_> = std::mem::take(&mut metadata.labels)
             .into_iter()
             .chain(annotations)
@@ -177,7 +172,9 @@ pub fn gate<'r>(
     journal: &mut Journal<'r>,
     accounts: &mut Accounts,
 ) {
-    let Some((plan, matched)) = draw_up(rules, subject.namespace, runner, journal, accounts) else {
+    let Some((plan, matched)) =
+        plan_with_rules(rules, subject.namespace, runner, journal, accounts)
+    else {
         return;
     };
     let held = if !subject.headroom {
@@ -186,19 +183,19 @@ pub fn gate<'r>(
             subject.namespace
         ))
     } else if !runner["spec"]["nodeName"].text().is_empty() {
-        Err("a runner with a nodeName cannot be held back".to_owned())
+        Err("a runner with a nodeName cannot have a scheduling gate".to_owned())
     } else {
         tolerate(runner, &plan).map_err(|error| error.to_string())
     };
     if let Err(reason) = held {
         for rule in matched {
-            journal.warn(format!("rule {} reserves no room: {reason}", rule.name));
+            journal.warn(format!("rule {} reserves nothing: {reason}", rule.name));
             journal.revise(rule, Status::Unmatched(reason.clone()));
         }
         return;
     }
     for (key, _) in conflicts(runner, &plan) {
-        journal.warn(format!("the runner and its rule want different nodes by the nodeSelector {key}, so the runner will wait until one is changed"));
+        journal.warn(format!("the runner and its rule give the nodeSelector {key} different values, so no node suits both and nothing can be reserved"));
     }
     let (gate, gates) = (
         json!({"name": GATE}),
@@ -209,8 +206,17 @@ pub fn gate<'r>(
     }
     *runner.make(&["metadata", "labels", STATE_LABEL]) = State::Waiting.name().into();
     *runner.make(&["metadata", "annotations", SIZE_ANNOTATION]) = plan.size.to_string().into();
+    protect(runner, |key| plan.metadata.annotations.get(key));
     for rule in matched {
         journal.revise(rule, Status::Applied);
+    }
+}
+
+/// Copies the autoscalers' annotations that keep a node, unless `pod` has its own value.
+fn protect<T: AsRef<str>>(pod: &mut Value, annotation: impl Fn(&str) -> Option<T>) {
+    for (key, value) in protections(annotation) {
+        let annotations = pod.make(&["metadata", "annotations"]).make_map();
+        annotations.entry(key).or_insert(value.into());
     }
 }
 
@@ -233,56 +239,4 @@ pub fn conflicts<'a>(
     plan.constraints["nodeSelector"]
         .entries()
         .filter(|(key, value)| own.get(key).is_some_and(|own| own != *value))
-}
-
-pub fn hand_over(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
-    let Some(runner) = subject
-        .facts
-        .runner
-        .known()
-        .filter(|runner| runner.has_reservation)
-    else {
-        let wanting = journal.applied().rfind(|rule| rule.headroom.is_some());
-        if let Some(rule) = wanting {
-            journal.warn(format!(
-                "rule {} has headroom, but no room was reserved when this pod's runner was created",
-                rule.name
-            ));
-        }
-        return;
-    };
-    // The rule may have been skipped or removed since. Pinned, the pod would fail for want of the room that is held for it.
-    let is_placed = journal.applied().any(|rule| rule.placement.is_some());
-    if !is_placed && let Err(error) = placement::place(Placement::SameNode, pod, subject, journal) {
-        return journal.warn(format!("the pod cannot take its reserved room: {error}"));
-    }
-    if !pod["spec"]["nodeName"].text().is_empty() || pod::held_to(pod) != runner.node.as_deref() {
-        return journal.warn(
-            "the pod does not take its reserved room, since a later rule changed its placement"
-                .to_owned(),
-        );
-    }
-    let term = json!({
-        "topologyKey": HOSTNAME_LABEL,
-        "namespaces": [HOME],
-        "labelSelector": {"matchLabels": {RESERVATION_LABEL: runner.uid}},
-    });
-    let terms = pod.make(&ANTI_AFFINITY).make_list();
-    if !terms.contains(&term) {
-        terms.push(term);
-    }
-    if let Some(reserved) = subject.runner_pod().and_then(reserved_size) {
-        let asked = Size::of_pod(pod);
-        for resource in asked.beyond(&reserved) {
-            journal.warn(format!(
-                "the pod asks for {} of {resource}, and headroom reserved {}: it may wait for the rest",
-                asked.get(resource),
-                reserved.get(resource)
-            ));
-        }
-    }
-}
-
-fn reserved_size(runner: &Value) -> Option<Size> {
-    Size::parse(runner["metadata"]["annotations"][SIZE_ANNOTATION].text())
 }

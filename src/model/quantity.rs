@@ -37,6 +37,10 @@ impl Quantity {
         self.0 < 0
     }
 
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0).max(0))
+    }
+
     pub fn is_whole(self) -> bool {
         self.0 % ONE == 0
     }

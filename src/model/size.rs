@@ -84,6 +84,45 @@ impl Size {
         self.combine(other, Ord::max)
     }
 
+    /// What is left of each resource. One that is used up is left out.
+    pub fn minus(&self, other: &Self) -> Self {
+        self.keep(|resource, amount| amount.saturating_sub(other.get(resource)))
+    }
+
+    pub fn at_most(&self, other: &Self) -> Self {
+        self.keep(|resource, amount| amount.min(other.get(resource)))
+    }
+
+    pub fn only(&self, resources: &[&str]) -> Self {
+        self.keep(|resource, amount| {
+            if resources.contains(&resource) {
+                amount
+            } else {
+                Quantity::default()
+            }
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether this has at least as much of every resource.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.beyond(self).next().is_none()
+    }
+
+    /// Keeps `part` of each amount, where that is more than zero.
+    fn keep(&self, part: impl Fn(&str, Quantity) -> Quantity) -> Self {
+        let parts = (self.0.iter()).map(|(resource, amount)| (resource, part(resource, *amount)));
+        Self(
+            parts
+                .filter(|(_, amount)| *amount > Quantity::default())
+                .map(|(resource, amount)| (resource.clone(), amount))
+                .collect(),
+        )
+    }
+
     fn combine(mut self, other: &Self, both: impl Fn(Quantity, Quantity) -> Quantity) -> Self {
         for (resource, amount) in &other.0 {
             self.0

@@ -23,10 +23,16 @@ use crate::{
 };
 
 /// The fields of a pod's spec that say which nodes suit it.
-pub const CONSTRAINTS: [&str; 3] = ["nodeSelector", "affinity", "tolerations"];
-const UNKNOWN_YET: &str = "room is reserved before a job starts, and this is not known then";
+pub const CONSTRAINTS: [&str; 4] = [
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "runtimeClassName",
+];
+const UNKNOWN_YET: &str =
+    "headroom reserves capacity before the runner has a job, and this is not known then";
 
-/// Reserve the workflow pod's room before its runner starts. Implies `placement: sameNode`.
+/// Reserve the workflow pod's capacity before its runner starts. Implies `placement: sameNode`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Headroom")]
@@ -75,7 +81,7 @@ impl Headroom {
 fn size(requests: BTreeMap<String, QuantityText>, at: &Trail<'_>, faults: &mut Faults) -> Size {
     if requests.is_empty() {
         faults.push(
-            Fault::error(at, "nothing is reserved")
+            Fault::error(at, "`headroom.requests` is empty")
                 .advise("give the workflow pod's size: {cpu: 2, memory: 4Gi}"),
         );
     }
@@ -93,7 +99,12 @@ fn size(requests: BTreeMap<String, QuantityText>, at: &Trail<'_>, faults: &mut F
                 format!("`headroom.requests.{resource}` must be greater than zero"),
             ));
         } else if !is_native && !amount.is_whole() {
-            faults.push(Fault::error(&at, "a device is reserved in whole units"));
+            faults.push(Fault::error(
+                &at,
+                format!(
+                    "`headroom.requests.{resource}` must be a whole number, since it is a device"
+                ),
+            ));
         }
         size.0.insert(resource, amount);
     }
@@ -137,7 +148,9 @@ fn check_rule(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Fault
             "a rule with headroom is for workflow pods",
         );
         faults
-            .push(fault.advise("remove `pods`; their runners are held back without being listed"));
+            .push(fault.advise(
+                "remove `pods`; podtailor gates the runners without `runner` being listed",
+            ));
     }
     for (section, condition) in rule.conditions() {
         if !matches!(
@@ -169,7 +182,7 @@ fn check_rule(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Fault
         faults.push(
             Fault::error(
                 &at.key("deny"),
-                "this rule would reserve room for a pod that it refuses",
+                "this rule would reserve capacity for a pod that it refuses",
             )
             .at_key(),
         );
@@ -205,7 +218,12 @@ fn check_constraints(rule: &Definition, at: &Trail<'_>, faults: &mut Faults) {
                 for field in CONSTRAINTS {
                     let variables = patch.at(&["spec", field]).map(Patch::variables);
                     if let Some(help) = unknown_variable(&variables.unwrap_or_default()) {
-                        faults.push(Fault::error(&at.key(field), UNKNOWN_YET).help(help));
+                        // Stored rules may compute their class from the job, and must still load.
+                        let fault = match field {
+                            "runtimeClassName" => Fault::flaw(&at.key(field), UNKNOWN_YET),
+                            _ => Fault::error(&at.key(field), UNKNOWN_YET),
+                        };
+                        faults.push(fault.help(help));
                     }
                 }
             }

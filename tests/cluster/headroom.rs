@@ -1,18 +1,33 @@
-//! Headroom, with a real scheduler: on a node that runs pods, in a burst, and in each way that it can fail.
+//! Headroom, with a real scheduler and the chart's own grants.
 
+mod autoscalers;
 mod burst;
+mod deadlines;
 mod failures;
 mod full_node;
+mod job_needs;
 mod stage;
+mod upgrade;
 
 use serde_json::{Value, json};
 
+use self::stage::Stage;
 use crate::harness::{Api, RUNNER_NAMESPACE, Runner, replace_claims};
 
 const PLACEHOLDERS: &str = "podtailor-headroom";
 const STATE: &str = "podtailor.dev/headroom";
 /// Pinned with `nodeName`, and held by the hooks' hostname affinity.
 const ARRIVALS: [&str; 2] = ["hooks-0.7.0-workflow", "hooks-0.7.0-scheduler-workflow"];
+
+#[tokio::test]
+async fn headroom_suits_autoscalers_jobs_and_the_pods_of_an_older_podtailor() {
+    let stage = Stage::start().await;
+    tokio::join!(
+        Box::pin(autoscalers::scenarios(&stage)),
+        Box::pin(job_needs::scenarios(&stage)),
+    );
+    Box::pin(upgrade::older_pods_still_start(&stage)).await;
+}
 
 fn values() -> Value {
     json!({"headroom": {"enabled": true}, "runnerNamespaces": [RUNNER_NAMESPACE]})
@@ -64,6 +79,24 @@ fn workflow_pod(runner: &Runner, recording: &str) -> Value {
 
 fn placeholder_name(runner: &Runner) -> String {
     format!("{}.{}", runner.namespace, runner.name)
+}
+
+/// A quantity in thousandths of its unit.
+fn thousandths(quantity: &Value) -> u64 {
+    let text = quantity.as_str().unwrap_or("0");
+    let units = [("m", 1), ("Mi", 1000 << 20), ("Gi", 1000 << 30), ("", 1000)];
+    let amount = units
+        .iter()
+        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<u64>().ok()? * unit));
+    amount.unwrap()
+}
+
+/// The thousandths of `resource` that the first containers of `pods` request on `node`.
+fn requested_on<'a>(node: &str, resource: &str, pods: impl IntoIterator<Item = &'a Value>) -> u64 {
+    let on_node = pods.into_iter().filter(|pod| node_of(pod) == Some(node));
+    on_node
+        .map(|pod| thousandths(&pod["spec"]["containers"][0]["resources"]["requests"][resource]))
+        .sum()
 }
 
 fn node_of(pod: &Value) -> Option<&str> {

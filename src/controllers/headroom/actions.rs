@@ -1,6 +1,4 @@
-//! The requests behind each [`Action`]. All may be repeated, and none touches a pod that has changed since it was judged.
-
-use std::sync::Arc;
+//! The request behind each [`Action`]. All may be repeated, and none changes a pod other than the one that was judged.
 
 use kube::{
     Client,
@@ -9,19 +7,17 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    metrics::Metrics,
-    placeholder::{self, SETTLING},
-    seen::{Basics, Gates, Key, Placeholder, Runner, Workflow},
-    step::{Action, Trouble},
-    world::Slot,
+    decide::{Action, Reason},
+    placeholder::{self, Template},
+    pods::{Gates, Placeholder, Pod, Runner},
 };
 use crate::{
-    cluster::{client::pods, view::Trim},
-    engine::reservation::{self, Plan},
+    cluster::client::pods,
+    engine::reservation::Plan,
     model::{
         pod,
         reservation::{
-            HOME, RESERVATION_LABEL, SIZE_ANNOTATION, STATE_LABEL, State, label_patch, ungate_patch,
+            HOME, RESERVATION_LABEL, SIZE_ANNOTATION, State, label_patch, protections, ungate_patch,
         },
     },
     patch::merge,
@@ -30,242 +26,155 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot describe the placeholder")]
-    Describe(#[from] Arc<merge::Error>),
+    #[error("cannot combine the runner's constraints with its rule's")]
+    Describe(#[from] merge::Error),
     #[error("cannot create the placeholder")]
     Create(#[source] Box<kube::Error>),
-    #[error("cannot resize the placeholder")]
+    #[error(
+        "cannot resize the placeholder, so it holds more capacity than the job needs until the job starts"
+    )]
     Resize(#[source] Box<kube::Error>),
-    #[error("cannot label the placeholder")]
-    Label(#[source] Box<kube::Error>),
     #[error("cannot delete the placeholder")]
     Remove(#[source] Box<kube::Error>),
-    #[error("cannot look for the workflow pod")]
-    Look(#[source] Box<kube::Error>),
     #[error("cannot update the runner")]
     Update(#[source] Box<kube::Error>),
     #[error("cannot delete the runner")]
-    Retire(#[source] Box<kube::Error>),
+    DeleteRunner(#[source] Box<kube::Error>),
 }
 
 impl Error {
-    pub fn trouble(&self) -> Trouble {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Describe(_) | Self::Create(_) | Self::Remove(_) | Self::Look(_) => {
-                Trouble::NotCreated
-            }
-            Self::Resize(_) | Self::Label(_) => Trouble::NotResized,
-            Self::Update(_) | Self::Retire(_) => Trouble::NotReleased,
+            Self::Describe(_) | Self::Create(_) | Self::Remove(_) => Reason::PlaceholderNotCreated,
+            Self::Resize(_) => Reason::PlaceholderNotResized,
+            Self::Update(_) | Self::DeleteRunner(_) => Reason::RunnerNotReleased,
         }
     }
 }
 
-/// What the rules want for a runner.
-pub struct Order {
-    pub plan: Plan,
-    /// The placeholder to make, if one is to be made.
-    pub manifest: Result<Value, Arc<merge::Error>>,
-}
-
-/// One reservation, as it was when its step was decided.
-pub struct Case {
-    pub key: Key,
-    pub runner: Option<Slot<Runner>>,
-    pub placeholder: Option<Slot<Placeholder>>,
-    pub workflow: Option<Slot<Workflow>>,
-    pub order: Option<Order>,
+/// What a placeholder or a runner's patch is made from.
+pub struct Sources<'a> {
+    /// The runner pod, with its whole spec.
+    pub pod: Value,
+    pub plan: &'a Plan,
+    /// The hostname labels of the nodes that the runner should avoid.
+    pub avoided: Vec<String>,
 }
 
 pub struct Actor {
     pub client: Client,
-    pub metrics: Metrics,
+    pub template: Template,
 }
 
 impl Actor {
-    /// Whether it was done. If not, a pod had changed, and the watch will say how.
-    pub async fn perform(&self, action: &Action, case: &Case) -> Result<bool, Error> {
-        let runner = case.runner.as_ref().map(|slot| &*slot.value);
-        let placeholder = case.placeholder.as_ref().map(|slot| &*slot.value);
-        match (action, runner, placeholder, &case.order) {
-            (Action::CreatePlaceholder, _, _, Some(order)) => self.create(order).await,
-            (Action::Shrink, _, Some(placeholder), Some(order)) => {
-                self.shrink(placeholder, order).await
+    /// Whether it was done. If not, a pod had changed, and the watch will show how.
+    pub async fn perform(
+        &self,
+        action: &Action,
+        runner: Option<&Runner>,
+        sources: Option<&Sources<'_>>,
+    ) -> Result<bool, Error> {
+        let placeholders = pods(&self.client, HOME);
+        match (action, runner, sources) {
+            (Action::Reserve(name), _, Some(Sources { pod, plan, avoided })) => {
+                let mut manifest = self.template.first(pod, plan)?;
+                placeholder::avoid(&mut manifest, avoided);
+                self.create(name, manifest).await
             }
-            (Action::Release(node), Some(runner), _, Some(order)) => {
-                self.release(runner, node, &order.plan).await
+            (Action::Replace(name, size), Some(runner), Some(Sources { pod, plan, .. })) => {
+                let node = runner.destination.as_deref().unwrap_or_default();
+                let manifest = self.template.replacement(pod, plan, size, node)?;
+                self.create(name, manifest).await
             }
-            (Action::Settle, _, Some(placeholder), _) => self.label(placeholder, None).await,
-            (Action::Replace, Some(runner), _, Some(order)) => self.replace(runner, order).await,
-            (Action::RemovePlaceholder, _, Some(placeholder), _) => {
+            (Action::Shrink(placeholder, size), ..) => {
+                let patch = Patch::Strategic(placeholder::resize_patch(placeholder, size));
+                let (name, params) = (&placeholder.pod.key.name, PatchParams::default());
+                let resized = placeholders.patch_subresource("resize", name, &params, &patch);
+                unless_stale(resized.await).map_err(Error::Resize)
+            }
+            (Action::Remove(placeholder), ..) => {
                 let params = only(&placeholder.pod).grace_period(0);
-                unless_stale(pods(&self.client, HOME).delete(&case.key.0, &params).await)
-                    .map_err(Error::Remove)
+                let deleted = placeholders.delete(&placeholder.pod.key.name, &params);
+                unless_stale(deleted.await).map_err(Error::Remove)
             }
-            (Action::Mark(state), Some(runner), ..) => {
-                let patch = if runner.gates == Gates::None {
-                    label_patch(*state)
-                } else {
-                    ungate_patch(*state)
-                };
-                let is_marked = self.update(runner, patch).await?;
-                if is_marked {
-                    self.metrics
-                        .note_move(runner.state, *state, case.workflow.as_ref());
-                }
-                Ok(is_marked)
+            (Action::Annotate, Some(runner), Some(Sources { plan, .. })) => {
+                let mut annotations = protections(|key| plan.metadata.annotations.get(key));
+                annotations.retain(|key, _| !runner.protections.contains(key));
+                annotations.insert(SIZE_ANNOTATION, plan.size.to_string());
+                let patch = json!({"metadata": {"annotations": annotations}});
+                self.update(runner, patch).await
             }
-            (Action::Retire(_), Some(runner), ..) => {
-                let pods = pods(&self.client, case.key.namespace());
-                unless_stale(pods.delete(case.key.runner(), &only(&runner.pod)).await)
-                    .map_err(Error::Retire)
+            (Action::Release(placeholder), Some(runner), Some(Sources { pod, .. })) => {
+                self.update(runner, release_patch(pod, placeholder)).await
+            }
+            (Action::Mark(state), Some(runner), _) if runner.gates == Gates::None => {
+                self.update(runner, label_patch(*state)).await
+            }
+            (Action::Mark(state), Some(runner), _) => {
+                self.update(runner, ungate_patch(*state)).await
+            }
+            (Action::GiveUp(_), Some(runner), _) => {
+                self.update(runner, ungate_patch(State::Cancelled)).await
+            }
+            (Action::DeleteRunner(_), Some(Runner { pod, .. }), _) => {
+                let runners = pods(&self.client, &pod.key.namespace);
+                unless_stale(runners.delete(&pod.key.name, &only(pod)).await)
+                    .map_err(Error::DeleteRunner)
             }
             _ => Ok(false),
         }
     }
 
-    async fn create(&self, order: &Order) -> Result<bool, Error> {
-        let manifest = order.manifest.clone()?.to_string();
+    async fn create(&self, name: &str, mut manifest: Value) -> Result<bool, Error> {
+        *manifest.make(&["metadata", "name"]) = name.into();
         let request = kube::core::Request::new(pods(&self.client, HOME).resource_url());
         let created = async {
             let request = request
-                .create(&PostParams::default(), manifest.into())
+                .create(&PostParams::default(), manifest.to_string().into())
                 .map_err(kube::Error::BuildRequest)?;
             self.client.request_text(request).await
         };
-        // "Not found" would be about the namespace, and is worth telling.
+        // "Not found" would be about the namespace, and is worth an Event.
         match created.await {
+            Ok(_) => Ok(true),
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
-            created => created
-                .map(|_| true)
-                .map_err(|error| Error::Create(error.into())),
+            Err(error) => Err(Error::Create(error.into())),
         }
-    }
-
-    /// The scheduler sees the label no later than the freed room, so no other placeholder can take that.
-    async fn shrink(&self, placeholder: &Placeholder, order: &Order) -> Result<bool, Error> {
-        let (pods, name) = (pods(&self.client, HOME), &placeholder.key.0);
-        let mut resize = placeholder::shrinking(&order.manifest.clone()?);
-        *resize.make(&["metadata", "uid"]) = placeholder.pod.uid.as_str().into();
-        if !placeholder.is_settling && !self.label(placeholder, Some(SETTLING)).await? {
-            return Ok(false);
-        }
-        let Err(error) = pods
-            .patch_subresource(
-                "resize",
-                name,
-                &PatchParams::default(),
-                &Patch::Strategic(resize),
-            )
-            .await
-        else {
-            return Ok(true);
-        };
-        // Or one placeholder that cannot shrink would close its node to all others. If that is gone, so is the error.
-        let unlabel =
-            json!({"metadata": {"uid": placeholder.pod.uid, "labels": {STATE_LABEL: null}}});
-        match unless_stale(
-            pods.patch_metadata(name, &PatchParams::default(), &Patch::Merge(unlabel))
-                .await,
-        ) {
-            Ok(false) => Ok(false),
-            _ => Err(Error::Resize(error.into())),
-        }
-    }
-
-    async fn label(&self, placeholder: &Placeholder, value: Option<&str>) -> Result<bool, Error> {
-        let patch = json!({"metadata": {"resourceVersion": placeholder.pod.version, "labels": {STATE_LABEL: value}}});
-        let pods = pods(&self.client, HOME);
-        unless_stale(
-            pods.patch_metadata(
-                &placeholder.key.0,
-                &PatchParams::default(),
-                &Patch::Merge(patch),
-            )
-            .await,
-        )
-        .map_err(Error::Label)
-    }
-
-    async fn release(&self, runner: &Runner, node: &str, plan: &Plan) -> Result<bool, Error> {
-        let Some(mut pod) = self
-            .read(&runner.key, runner.key.runner())
-            .await
-            .map_err(Error::Update)?
-        else {
-            return Ok(false);
-        };
-        // While a pod is gated, each of its terms may gain requirements, but their number is fixed.
-        let terms = pod.make(&pod::REQUIRED_TERMS).make_list();
-        if terms.is_empty() {
-            terms.push(json!({}));
-        }
-        for term in terms {
-            term.make(&["matchFields"])
-                .make_list()
-                .push(placeholder::on_node(node));
-        }
-        // The rule may have gained some since the runner was admitted. Those that it has may not change.
-        let admitted = pod["spec"]["tolerations"].items().to_vec();
-        reservation::tolerate(&mut pod, plan).map_err(Arc::new)?;
-        let gained = pod["spec"]["tolerations"]
-            .items()
-            .iter()
-            .skip(admitted.len());
-
-        let mut patch = ungate_patch(State::Held);
-        *patch.make(&["spec", "tolerations"]) = admitted.iter().chain(gained).cloned().collect();
-        *patch.make(&pod::REQUIRED_TERMS) = pod::required_terms(&pod).into();
-        *patch.make(&["metadata", "labels", RESERVATION_LABEL]) = runner.pod.uid.as_str().into();
-        *patch.make(&["metadata", "annotations", SIZE_ANNOTATION]) = plan.size.to_string().into();
-        self.update(runner, patch).await
-    }
-
-    /// Watches are not in step, so a hand-over can look like a loss. The API server knows which it is.
-    async fn replace(&self, runner: &Runner, order: &Order) -> Result<bool, Error> {
-        let workflow = self
-            .read(&runner.key, &pod::workflow_name(runner.key.runner()))
-            .await
-            .map_err(Error::Look)?;
-        if workflow
-            .as_ref()
-            .and_then(Workflow::trim)
-            .is_some_and(|workflow| workflow.belongs_to(runner))
-        {
-            return Ok(false);
-        }
-        let mut patch = label_patch(State::Lost);
-        *patch.make(&["metadata", "annotations", SIZE_ANNOTATION]) =
-            order.plan.size.to_string().into();
-        if !self.update(runner, patch).await? {
-            return Ok(false);
-        }
-        self.metrics.note_move(runner.state, State::Lost, None);
-        self.create(order).await
-    }
-
-    async fn read(&self, key: &Key, name: &str) -> Result<Option<Value>, Box<kube::Error>> {
-        Ok(pods(&self.client, key.namespace())
-            .get_opt(name)
-            .await?
-            .map(|pod| json!(pod)))
     }
 
     async fn update(&self, runner: &Runner, mut patch: Value) -> Result<bool, Error> {
         *patch.make(&["metadata", "resourceVersion"]) = runner.pod.version.as_str().into();
-        let pods = pods(&self.client, runner.key.namespace());
-        unless_stale(
-            pods.patch_metadata(
-                runner.key.runner(),
-                &PatchParams::default(),
-                &Patch::Strategic(patch),
-            )
-            .await,
-        )
-        .map_err(Error::Update)
+        let (key, params) = (&runner.pod.key, PatchParams::default());
+        let runners = pods(&self.client, &key.namespace);
+        let patch = Patch::Strategic(patch);
+        unless_stale(runners.patch_metadata(&key.name, &params, &patch).await)
+            .map_err(Error::Update)
     }
 }
 
-fn only(pod: &Basics) -> DeleteParams {
+fn release_patch(runner: &Value, placeholder: &Placeholder) -> Value {
+    let node = placeholder.pod.node.as_deref().unwrap_or_default();
+    // While a pod is gated, each of its terms may gain requirements, but their number is fixed.
+    let mut terms = pod::required_terms(runner).to_vec();
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
+    for term in &mut terms {
+        let fields = term.make(&["matchFields"]).make_list();
+        fields.push(placeholder::on_node(node));
+    }
+    // The API server adds tolerations to a placeholder for its devices and its RuntimeClass.
+    let own = runner["spec"]["tolerations"].items();
+    let gained = (placeholder.tolerations.iter()).filter(|toleration| !own.contains(toleration));
+
+    let mut patch = ungate_patch(State::Held);
+    *patch.make(&["spec", "tolerations"]) = own.iter().chain(gained).cloned().collect();
+    *patch.make(&pod::REQUIRED_TERMS) = terms.into();
+    *patch.make(&["metadata", "labels", RESERVATION_LABEL]) = runner["metadata"]["uid"].clone();
+    patch
+}
+
+fn only(pod: &Pod) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions {
         uid: Some(pod.uid.clone()),
         resource_version: Some(pod.version.clone()),

@@ -1,300 +1,302 @@
-//! The leader's loop: whenever one of a reservation's pods changes, take its next step.
+//! The leader's loop: judge a runner or a placeholder whenever a pod on its node changes, and take the next step.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-    time::Duration,
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use futures::{
+    StreamExt,
+    future::ready,
+    stream::{self, BoxStream},
+};
 use tracing::{debug, warn};
 
 use super::{
-    actions::{Actor, Case, Error, Order},
-    notes::Notes,
-    placeholder::{FINGERPRINT_ANNOTATION, Template},
-    seen::Key,
-    step::{self, Action, Situation, Step, Trouble},
-    world::{Shared, Slot},
+    actions::{Actor, Sources},
+    decide::{Action, Reason, Wanted},
+    memory::Memory,
+    metrics::Metrics,
+    placeholder::FINGERPRINT_ANNOTATION,
+    pods::{Placeholder, Runner, Workflow},
+    world::{Subject, Update, World},
 };
 use crate::{
     cluster::{
         client::explain,
         events::{self, Events},
         runners::Runners,
+        store::{Key, Store, Trim},
+        work_queue::{self, Next},
     },
-    engine::reservation,
-    model::{pod::HOSTNAME_LABEL, reservation::State},
+    engine::reservation::{self, Plan},
+    model::{facts, pod::HOSTNAME_LABEL, reservation::protections},
     reload::{Live, Snapshot},
+    runtime::{RateLimit, SlowWork},
     text::json::Json,
 };
 
 /// Requests under way at once.
 const CONCURRENCY: usize = 16;
-/// For alarms, and for noticing new rules. It reads only memory.
-const TICK: Duration = Duration::from_millis(500);
-/// How often a reservation in trouble is judged again with no change, since a shunned node or an Event can lapse.
-const RECHECK: Duration = Duration::from_secs(5);
+/// A job costs about five writes, so this starts 20 jobs a second. The scheduler's own limit is 50 requests.
+const WRITES_PER_SECOND: u32 = 100;
+const WRITE_BURST: u32 = 500;
 
 pub struct Controller {
-    pub world: Shared,
-    pub runners: Arc<Runners>,
+    /// Those of the runners. A workflow pod may be in any.
+    pub namespaces: HashSet<String>,
+    pub runner_pods: Store<Runner>,
+    pub workflow_pods: Store<Workflow>,
+    pub placeholders: Store<Placeholder>,
+    pub facts: Arc<Runners>,
     pub rules: Live,
-    pub unread: Arc<Snapshot>,
-    pub template: Template,
     pub actor: Actor,
     pub events: Events,
+    pub metrics: Metrics,
 }
 
-/// One spell as the leader.
-struct Term<'a> {
+/// Lasts while this replica is the leader.
+struct LeaderLoop<'a> {
     controller: &'a Controller,
-    /// Those under which every reservation was last judged.
-    rules: Arc<Snapshot>,
-    queue: VecDeque<Key>,
-    /// In the queue, or to go there when their request is answered.
-    due: HashSet<Key>,
-    busy: HashSet<Key>,
-    /// Runners that the admissions' watch, which has the whole pod, has yet to deliver.
-    undelivered: HashSet<Key>,
-    notes: HashMap<Key, Notes>,
+    state: Mutex<State>,
+    writes: RateLimit,
+    slow_work: SlowWork,
+}
+
+#[derive(Default)]
+struct State {
+    world: World,
+    memory: Memory,
+    /// A runner is judged whenever a neighbour changes, which seldom changes what the rules want.
+    plans: HashMap<Key, Arc<Planned>>,
+}
+
+/// What one version of the rules wants for one version of a runner.
+struct Planned {
+    runner: Arc<facts::Runner>,
+    rules: Weak<Snapshot>,
+    reservation: Option<(Plan, Wanted)>,
 }
 
 impl Controller {
     pub async fn lead(&self) {
-        let mut changes = self.world.lock().listen();
-        let mut deliveries = self.runners.changes();
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut requests = FuturesUnordered::new();
-        let mut term = Term {
+        // Until then, a pod's absence proves nothing.
+        self.runner_pods.listed().await;
+        self.workflow_pods.listed().await;
+        self.placeholders.listed().await;
+        let leader = LeaderLoop {
             controller: self,
-            rules: self.unread.clone(),
-            queue: VecDeque::new(),
-            due: HashSet::new(),
-            busy: HashSet::new(),
-            undelivered: HashSet::new(),
-            notes: HashMap::new(),
+            state: Mutex::default(),
+            writes: RateLimit::new(WRITES_PER_SECOND, WRITE_BURST),
+            slow_work: SlowWork::default(),
         };
-        loop {
-            let can_step =
-                !term.queue.is_empty() && requests.len() < CONCURRENCY && term.is_informed();
-            tokio::select! {
-                Some(key) = changes.recv() => term.enqueue(key),
-                Ok(()) = deliveries.changed(), if !term.undelivered.is_empty() => {
-                    for key in std::mem::take(&mut term.undelivered) {
-                        term.enqueue(key);
-                    }
-                }
-                Some((action, case, result)) = requests.next() => term.conclude(&action, &case, result),
-                _ = ticks.tick() => term.tick(),
-                // A long queue must not keep admissions off this thread.
-                () = tokio::task::consume_budget(), if can_step => {
-                    requests.extend(term.step().map(|(action, case)| async move {
-                        let result = self.actor.perform(&action, &case).await;
-                        (action, case, result)
-                    }));
-                }
-            }
-        }
+        let pod_changes = stream::select_all([
+            leader.follow(&self.placeholders, Update::Placeholder),
+            leader.follow(&self.runner_pods, Update::Runner),
+            leader.follow(&self.workflow_pods, Update::Workflow),
+        ]);
+        let rule_changes = (self.rules.changes()).flat_map(|()| stream::iter(leader.subjects()));
+        let changes = stream::select(pod_changes, rule_changes);
+        let reconcile = |subject| leader.reconcile(subject);
+        work_queue::run(CONCURRENCY, changes, || leader.subjects(), reconcile).await;
     }
 }
 
-impl Term<'_> {
-    fn is_informed(&self) -> bool {
-        !Arc::ptr_eq(&self.rules, &self.controller.unread)
-            && self.controller.world.lock().is_listed()
+impl LeaderLoop<'_> {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn enqueue(&mut self, key: Key) {
-        if self.due.insert(key.clone()) && !self.busy.contains(&key) {
-            self.queue.push_back(key);
+    /// Copies the store into the world now, and each change as the stream is read.
+    fn follow<T: Trim>(
+        &self,
+        store: &Store<T>,
+        wrap: fn(Key, Option<Arc<T>>) -> Update,
+    ) -> BoxStream<'_, Subject> {
+        let update = move |key, pod| {
+            Some(wrap(key, pod)).filter(|update| match update {
+                Update::Runner(key, _) => self.controller.namespaces.contains(&key.namespace),
+                _ => true,
+            })
+        };
+        let changes = store.changes();
+        for (key, pod) in store.all() {
+            drop(update(key, Some(pod)).map(|update| self.apply(update)));
         }
+        changes
+            .filter_map(move |change| ready(update(change.key, change.after)))
+            .flat_map(|update| stream::iter(self.apply(update)))
+            .boxed()
     }
 
-    fn tick(&mut self) {
-        let (world, now) = (self.controller.world.lock(), Instant::now());
-        self.controller
-            .actor
-            .metrics
-            .set_reservations(|state| world.count(state));
-        let mut keys = Vec::new();
-        self.notes.retain(|key, notes| {
-            keys.extend(
-                notes
-                    .alarm
-                    .take_if(|alarm| *alarm <= now)
-                    .map(|_| key.clone()),
-            );
-            world.runners.get(key).is_some()
-                || world.placeholders.get(key).is_some()
-                || !notes.are_spent()
-        });
-        let rules = self.controller.rules.snapshot();
-        if !Arc::ptr_eq(&rules, &self.rules) {
-            self.rules = rules;
-            keys.extend(world.keys().cloned());
-        }
-        drop(world);
-        for key in keys {
-            self.enqueue(key);
-        }
+    fn apply(&self, update: Update) -> Vec<Subject> {
+        let world = &mut self.state().world;
+        let subjects = world.apply(update);
+        (self.controller.metrics).set_reservations(|state| world.count(state));
+        subjects.into_iter().collect()
     }
 
-    /// Judges the first reservation in the queue, and returns what is to be done about it.
-    fn step(&mut self) -> Option<(Action, Case)> {
-        let key = self.queue.pop_front()?;
-        self.due.remove(&key);
-        let (case, node_owes_room) = self.gather(key)?;
-        let manifest = case
-            .order
-            .as_ref()
-            .and_then(|order| order.manifest.as_ref().ok());
-        let step = step::next(&Situation {
-            runner: case.runner.as_ref().map(aged),
-            placeholder: case.placeholder.as_ref().map(aged),
-            workflow: case.workflow.as_ref().map(|slot| &*slot.value),
-            is_wanted: case.order.is_some(),
-            fingerprint: manifest.map_or("", |pod| {
-                pod["metadata"]["annotations"][FINGERPRINT_ANNOTATION].text()
-            }),
-            node_owes_room,
-        });
-        match step {
-            Step::Rest => {}
-            Step::Wait(time) => self.notes(&case.key).wake_in(time),
-            Step::Tell(trouble, message) => {
-                self.notes(&case.key).wake_in(RECHECK);
-                self.tell(&case, trouble, &message);
+    fn subjects(&self) -> Vec<Subject> {
+        let state = &mut *self.state();
+        state.memory.forget(&state.world, Instant::now());
+        (state.plans).retain(|key, _| state.world.runner(key).is_some());
+        state.world.subjects()
+    }
+
+    async fn reconcile(&self, subject: Subject) -> Next {
+        let planned = match &subject {
+            Subject::Runner(key) if self.state().world.runner(key).is_none() => return Next::Done,
+            Subject::Runner(key) => match self.plan(key).await {
+                None => return Next::Retry,
+                planned => planned,
+            },
+            Subject::Placeholder(_) => None,
+        };
+        let reservation = planned.as_ref().and_then(|it| it.reservation.as_ref());
+        let (step, runner) = {
+            let State { world, memory, .. } = &mut *self.state();
+            let runner = world.runner_of(&subject).cloned();
+            let is_replaced = (planned.as_ref().zip(runner.as_ref()))
+                .is_some_and(|(planned, runner)| planned.runner.uid != runner.pod.uid);
+            if is_replaced {
+                return Next::After(Duration::from_millis(100));
             }
-
-            Step::Act(action) => {
-                if self.notes(&case.key).may_try(&action) {
-                    self.busy.insert(case.key.clone());
-                    return Some((action, case));
-                }
-            }
+            let wanted = reservation.map(|(_, wanted)| wanted);
+            (
+                memory.judge(world, &subject, wanted, Instant::now()),
+                runner,
+            )
+        };
+        if let Some((reason, message)) = &step.notice {
+            self.tell(runner.as_deref(), *reason, message);
         }
-        None
-    }
-
-    /// The reservation, and whether its placeholder's node owes room to another runner.
-    fn gather(&mut self, key: Key) -> Option<(Case, bool)> {
-        let world = self.controller.world.lock();
-        let mut case = Case {
-            runner: world.runners.get(&key).cloned(),
-            placeholder: world.placeholders.get(&key).cloned(),
-            workflow: world.workflows.get(&key).cloned(),
-            order: None,
-            key,
-        };
-        let Some(runner) = case.runner.as_ref().map(|slot| slot.value.clone()) else {
-            return Some((case, false));
-        };
-        let node = case
-            .placeholder
-            .as_ref()
-            .and_then(|slot| slot.value.pod.node.as_deref());
-        let node_owes_room =
-            runner.state == State::Waiting && node.is_some_and(|node| world.owes_room(node));
-        drop(world);
-
-        let (namespace, template) = (case.key.namespace(), &self.controller.template);
-        let whole = self.controller.runners.runner(namespace, case.key.runner());
-        let Some(pod) = whole
-            .filter(|whole| whole.uid == runner.pod.uid)
-            .map(|whole| whole.pod())
-        else {
-            self.undelivered.insert(case.key);
-            return None;
-        };
-        let shunned = self.notes.get(&case.key).map_or(&[][..], Notes::shunned);
-        let snapshot = self.controller.rules.snapshot();
-        case.order = reservation::plan(&snapshot.rules, namespace, &pod).map(|plan| {
-            let manifest = match &runner.pod.node {
-                Some(node) => template.replacement(&pod, &plan, node),
-                None => template.first(&pod, &plan, shunned),
-            };
-            Order {
+        if let Some(action) = &step.action {
+            let sources = planned.as_ref().zip(reservation);
+            let sources = sources.map(|(planned, (plan, _))| Sources {
+                pod: planned.runner.pod(),
                 plan,
-                manifest: manifest.map_err(Arc::new),
-            }
+                avoided: self.avoided_hostnames(&subject),
+            });
+            self.perform(&subject, action, runner.as_deref(), sources.as_ref())
+                .await;
+        }
+        step.again_in.map_or(Next::Done, Next::After)
+    }
+
+    /// Nothing while the namespace's rules are not all loaded, or the runner has just gone.
+    async fn plan(&self, key: &Key) -> Option<Arc<Planned>> {
+        let runner = self.controller.facts.runner(&key.namespace, &key.name)?;
+        let snapshot = self.controller.rules.snapshot();
+        let is_current = |planned: &Arc<Planned>| {
+            Arc::ptr_eq(&planned.runner, &runner) && planned.rules.as_ptr() == &raw const *snapshot
+        };
+        let known = self.state().plans.get(key).cloned();
+        if let Some(planned) = known.filter(is_current) {
+            return Some(planned);
+        }
+        let (namespace, template) = (key.namespace.clone(), &self.controller.actor.template);
+        let (pod, rules) = (runner.pod(), Arc::downgrade(&snapshot));
+        let evaluate = move || {
+            let plan = reservation::plan(snapshot.rules_for(&namespace)?, &namespace, &pod);
+            Some((pod, plan))
+        };
+        let (pod, plan) = self.slow_work.run(&key.namespace, evaluate).await?;
+        let reservation = plan.map(|plan| {
+            // If this fails, so does the creation, which reports it.
+            let first = template.first(&pod, &plan).unwrap_or_default();
+            let fingerprint = first["metadata"]["annotations"][FINGERPRINT_ANNOTATION].text();
+            let wanted = Wanted {
+                size: plan.size.clone(),
+                fingerprint: fingerprint.to_owned(),
+                conflict: (reservation::conflicts(&pod, &plan).next()).map(|(key, _)| key.clone()),
+                protections: protections(|key| plan.metadata.annotations.get(key)),
+            };
+            (plan, wanted)
         });
-        Some((case, node_owes_room))
+        let planned = Arc::new(Planned {
+            runner,
+            rules,
+            reservation,
+        });
+        self.state().plans.insert(key.clone(), planned.clone());
+        Some(planned)
     }
 
-    fn conclude(&mut self, action: &Action, case: &Case, result: Result<bool, Error>) {
-        self.busy.remove(&case.key);
-        if self.due.contains(&case.key) {
-            self.queue.push_back(case.key.clone());
-        }
-        match result {
-            Ok(true) => {
-                debug!(runner = case.key.0, ?action, "headroom");
-                self.notes(&case.key).succeeded();
-                if let Action::Retire(cause) = action {
-                    self.retired(case, cause);
-                }
-            }
-            // A change is on its way. The alarm is for one that a new list passes over.
-            Ok(false) => self.notes(&case.key).wake_in(RECHECK),
-            Err(error) => {
-                self.notes(&case.key).failed(action);
-                self.tell(case, error.trouble(), &explain(&error));
-            }
-        }
+    fn avoided_hostnames(&self, subject: &Subject) -> Vec<String> {
+        let nodes = self.state().memory.avoided_nodes(subject, Instant::now());
+        let nodes = nodes.iter().filter_map(|it| self.controller.facts.node(it));
+        nodes
+            .filter_map(|node| node.labels.get(HOSTNAME_LABEL).cloned())
+            .collect()
     }
 
-    fn retired(&mut self, case: &Case, why: &str) {
-        self.controller.actor.metrics.runners_deleted.inc();
-        self.tell(
-            case,
-            Trouble::RunnerDeleted,
-            &format!("deleted, for ARC to make again, since {why}"),
+    async fn perform(
+        &self,
+        subject: &Subject,
+        action: &Action,
+        runner: Option<&Runner>,
+        sources: Option<&Sources<'_>>,
+    ) {
+        let Controller { actor, metrics, .. } = self.controller;
+        self.writes.acquire().await;
+        let result = actor.perform(action, runner, sources).await;
+        debug!(
+            ?subject,
+            ?action,
+            is_done = result.as_ref().ok(),
+            "headroom"
         );
-        let node = case.runner.as_ref().and_then(|slot| {
-            self.controller
-                .runners
-                .node(slot.value.destination.as_ref()?)
+        let failure = result.as_ref().err().map(|error| {
+            let message = explain(error);
+            self.tell(runner, error.reason(), &message);
+            message
         });
-        if let Some(hostname) = node.and_then(|node| node.labels.get(HOSTNAME_LABEL).cloned()) {
-            self.notes(&case.key).shun(hostname);
-        }
-    }
-
-    /// In the log, and in an Event if there is a runner.
-    fn tell(&mut self, case: &Case, trouble: Trouble, message: &str) {
-        let uid = case.runner.as_ref().map(|slot| slot.value.pod.uid.as_str());
-        if !self
-            .notes(&case.key)
-            .is_news(uid.unwrap_or_default(), trouble)
-        {
+        self.state().memory.note_result(subject, failure);
+        let (Ok(true), Some(runner)) = (result, runner) else {
             return;
-        }
-        let (namespace, runner, reason) =
-            (case.key.namespace(), case.key.runner(), trouble.reason());
-        warn!(namespace, runner, reason, cause = message, "headroom");
-        if let Some(uid) = uid {
-            self.controller.events.warn(
-                &events::reference("Pod", namespace, runner, uid),
-                reason,
-                message,
-            );
+        };
+        match action {
+            Action::Mark(state) => {
+                let workflow = self.state().world.workflow_of(runner).cloned();
+                metrics.note_move(runner.state, *state, workflow.as_deref());
+            }
+            Action::GiveUp(cause) => {
+                metrics.timeouts.inc();
+                let message = format!(
+                    "podtailor removed the scheduling gate without a reservation, because {cause}"
+                );
+                self.tell(Some(runner), Reason::ReservationCancelled, &message);
+            }
+            Action::DeleteRunner(cause) => {
+                metrics.runners_deleted.inc();
+                let node = runner.destination.as_deref();
+                (self.state().memory).note_deletion(subject, node, Instant::now());
+                let message = format!(
+                    "podtailor deleted the runner pod, which ARC creates again, because {cause}"
+                );
+                self.tell(Some(runner), Reason::RunnerDeleted, &message);
+            }
+            _ => {}
         }
     }
 
-    fn notes(&mut self, key: &Key) -> &mut Notes {
-        self.notes.entry(key.clone()).or_default()
+    /// In an Event on the runner, and in the log.
+    fn tell(&self, runner: Option<&Runner>, reason: Reason, cause: &str) {
+        let reason = reason.name();
+        let Some(Runner { pod, .. }) = runner else {
+            return warn!(reason, cause, "headroom");
+        };
+        let (namespace, runner) = (&pod.key.namespace, &pod.key.name);
+        let about = events::reference("Pod", namespace, runner, &pod.uid);
+        if self.controller.events.warn_while(&about, reason, cause) {
+            warn!(namespace, runner, reason, cause, "headroom");
+        }
     }
 }
 
-impl Drop for Term<'_> {
+impl Drop for LeaderLoop<'_> {
     fn drop(&mut self) {
-        self.controller.actor.metrics.set_reservations(|_| 0);
+        self.controller.metrics.set_reservations(|_| 0);
     }
-}
-
-fn aged<T>(slot: &Slot<T>) -> step::Aged<'_, T> {
-    (&slot.value, slot.since.elapsed())
 }

@@ -1,4 +1,4 @@
-//! The controller's metrics. Only the leader's move, so each is summed over the replicas.
+//! The controller's metrics. Only the leader updates them.
 
 use prometheus_client::{
     metrics::{
@@ -10,19 +10,17 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use super::{seen::Workflow, world::Slot};
+use super::pods::Workflow;
 use crate::model::reservation::State;
 
-const COUNTED: [State; 4] = [State::Waiting, State::Held, State::Lost, State::Claimed];
-
-#[derive(Clone)]
 pub struct Metrics {
-    reservations: [Gauge; COUNTED.len()],
+    reservations: [Gauge; State::OPEN.len()],
     lost: Counter,
     with_room: Counter,
     without_room: Counter,
     handover: Histogram,
     pub runners_deleted: Counter,
+    pub timeouts: Counter,
 }
 
 impl Metrics {
@@ -31,7 +29,7 @@ impl Metrics {
         let reservations = Family::<[(&str, &str); 1], Gauge>::default();
         let handovers = Family::<[(&str, &str); 1], Counter>::default();
         let metrics = Self {
-            reservations: COUNTED
+            reservations: State::OPEN
                 .map(|state| reservations.get_or_create_owned(&[("state", state.name())])),
             lost: Counter::default(),
             with_room: handovers.get_or_create_owned(&[("room", "held")]),
@@ -39,6 +37,7 @@ impl Metrics {
             // From 25 ms to the 10 minutes after which the hooks give up.
             handover: Histogram::new(exponential_buckets(0.025, 2.0, 16)),
             runners_deleted: Counter::default(),
+            timeouts: Counter::default(),
         };
         registry.register(
             "reservations",
@@ -47,12 +46,12 @@ impl Metrics {
         );
         registry.register(
             "placeholders_lost",
-            "Placeholders that went while their runner was on its node",
+            "Reservations whose capacity another pod took while the runner was on its node",
             metrics.lost.clone(),
         );
         registry.register(
             "handovers",
-            "Workflow pods, by whether their room was held when they came",
+            "Workflow pods, by whether their capacity was held or lost when they were created",
             handovers,
         );
         registry.register_with_unit(
@@ -63,20 +62,25 @@ impl Metrics {
         );
         registry.register(
             "runners_deleted",
-            "Runners deleted before they started, for ARC to make again",
+            "Runners deleted before they started, for ARC to create again",
             metrics.runners_deleted.clone(),
+        );
+        registry.register(
+            "timeouts",
+            "Runners whose gate was removed without a reservation, after a deadline",
+            metrics.timeouts.clone(),
         );
         metrics
     }
 
     pub fn set_reservations(&self, count: impl Fn(State) -> usize) {
-        for (state, gauge) in COUNTED.into_iter().zip(&self.reservations) {
+        for (state, gauge) in State::OPEN.into_iter().zip(&self.reservations) {
             gauge.set(i64::try_from(count(state)).unwrap_or(i64::MAX));
         }
     }
 
     /// Called once the API server has taken the new state, so that nothing counts twice.
-    pub fn note_move(&self, from: State, to: State, workflow: Option<&Slot<Workflow>>) {
+    pub fn note_move(&self, from: State, to: State, workflow: Option<&Workflow>) {
         let counter = match (from, to) {
             (State::Held, State::Lost) => Some(&self.lost),
             (State::Held, State::Claimed | State::HandedOver) => Some(&self.with_room),
@@ -85,10 +89,10 @@ impl Metrics {
         };
         counter.map(Counter::inc);
         if let Some(workflow) =
-            workflow.filter(|slot| to == State::HandedOver && slot.value.pod.node.is_some())
+            workflow.filter(|it| to == State::HandedOver && it.pod.node.is_some())
         {
             self.handover
-                .observe(workflow.since.elapsed().as_secs_f64());
+                .observe(workflow.pod.since.elapsed().as_secs_f64());
         }
     }
 }

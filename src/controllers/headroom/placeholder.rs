@@ -1,99 +1,65 @@
-//! The pod that holds a workflow pod's room.
+//! The manifest of a placeholder: a pod that does nothing but request capacity.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fmt::Write;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
+use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::seen::Key;
+use super::{pod_affinity, pods::Placeholder};
 use crate::{
-    engine::reservation::{self, ANTI_AFFINITY, Plan},
+    engine::reservation::{self, Plan},
     model::{
         pod::{self, HOSTNAME_LABEL},
-        reservation::{HOME, RESERVATION_LABEL, SIZE_ANNOTATION, STATE_LABEL, State},
+        reservation::{HOME, RESERVATION_LABEL, SIZE_ANNOTATION, drain_tolerations},
         size::Size,
     },
     patch::{merge, schema::POD},
     text::json::Json,
 };
 
-/// A digest of the rest. A waiting runner's placeholder is made again when it would come out otherwise.
+/// A digest of the manifest. A gated runner's placeholder is created again when that changes.
 pub const FINGERPRINT_ANNOTATION: &str = "podtailor.dev/fingerprint";
-/// As a placeholder's [`STATE_LABEL`]: the room that it gave up is for its runner, which has no node yet.
-pub const SETTLING: &str = "settling";
 /// All that the `resize` subresource can change.
 pub const RESIZABLE: [&str; 2] = ["cpu", "memory"];
 const CONTAINER: &str = "placeholder";
-/// The pause image's own.
-const USER: u32 = 65535;
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// What all placeholders have in common.
 pub struct Template {
     pub image: String,
-    pub runner_namespaces: Vec<String>,
+    pub pull_secrets: Vec<String>,
+    pub user: Option<u32>,
 }
 
 impl Template {
-    /// For a gated runner: room for it and its job, on a node that suits both and is not a `shunned` hostname.
-    pub fn first(
-        &self,
-        runner: &Value,
-        plan: &Plan,
-        shunned: &[String],
-    ) -> Result<Value, merge::Error> {
-        let mut share = Size::of_pod(runner);
-        share
-            .0
-            .retain(|resource, _| RESIZABLE.contains(&resource.as_str()));
-        // A resize may lower a request, but not remove it.
-        let mut least = Size::of(&json!({"cpu": "1m", "memory": "1Mi"}));
-        least.0.retain(|resource, _| share.0.contains_key(resource));
-        let job = plan.size.clone().at_least(&least);
-        let mut pod = self.bare(
-            runner,
-            plan,
-            &job,
-            &plan.size.clone().plus(&share).at_least(&job),
-        )?;
-
+    /// For a gated runner: its own size and its job's, on a node that suits both.
+    ///
+    /// Autoscalers must be able to add a node for it, so podtailor adds no constraint of its own.
+    pub fn first(&self, runner: &Value, plan: &Plan) -> Result<Value, merge::Error> {
+        let size = plan.size.clone().plus(&runner_share(runner));
+        let mut pod = self.bare(runner, plan, &plan.size, &size)?;
         for source in [&runner["spec"], &plan.constraints] {
             for field in ["nodeSelector", "affinity"] {
-                merge::fill_field(
-                    pod.make(&["spec"]),
-                    POD.at(&["spec"]),
-                    field,
-                    &source[field],
-                )?;
+                let spec = pod.make(&["spec"]);
+                merge::fill_field(spec, POD.at(&["spec"]), field, &source[field])?;
             }
         }
-        let conflicts = reservation::conflicts(runner, plan)
-            .map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
-        let shunned = (!shunned.is_empty())
-            .then(|| json!({"key": HOSTNAME_LABEL, "operator": "NotIn", "values": shunned}));
-        let requirements: Vec<_> = conflicts.chain(shunned).collect();
-        if !requirements.is_empty() {
-            merge::require_terms(&mut pod, &[json!({"matchExpressions": requirements})])?;
-        }
-        rehome_pod_affinity(&mut pod, runner);
-        pod.make(&ANTI_AFFINITY)
-            .make_list()
-            .push(self.keep_off_promised_room());
-        Ok(with_fingerprint(pod))
+        pod_affinity::translate(&mut pod, runner);
+        *pod.make(&["metadata", "annotations", FINGERPRINT_ANNOTATION]) = fingerprint(&pod).into();
+        Ok(pod)
     }
 
-    /// For a runner that has its node already.
+    /// For a runner that has its node, on which `size` is no longer held.
     pub fn replacement(
         &self,
         runner: &Value,
         plan: &Plan,
+        size: &Size,
         node: &str,
     ) -> Result<Value, merge::Error> {
-        let mut pod = self.bare(runner, plan, &plan.size, &plan.size)?;
+        let mut pod = self.bare(runner, plan, size, size)?;
         merge::require_terms(&mut pod, &[json!({"matchFields": [on_node(node)]})])?;
+        let (spec, tolerations) = (pod.make(&["spec"]), drain_tolerations());
+        merge::fill_field(spec, POD.at(&["spec"]), "tolerations", &tolerations)?;
         Ok(pod)
     }
 
@@ -102,19 +68,16 @@ impl Template {
         runner: &Value,
         plan: &Plan,
         job: &Size,
-        now: &Size,
+        requests: &Size,
     ) -> Result<Value, merge::Error> {
-        let metadata = &runner["metadata"];
-        let mut limits = now.clone();
-        // Devices and huge pages need one. On the rest it would change the class of service at the resize.
-        limits
-            .0
-            .retain(|resource, _| pod::is_device(resource) || resource.starts_with("hugepages-"));
+        let mut limits = requests.clone();
+        // The API server requires a limit for devices and huge pages.
+        (limits.0).retain(|name, _| pod::is_device(name) || name.starts_with("hugepages-"));
+        let pull_secrets = self.pull_secrets.iter().map(|name| json!({"name": name}));
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
-                "name": Key::new(metadata["namespace"].text(), pod::name(runner)).0,
                 "namespace": HOME,
                 "labels": plan.metadata.labels,
                 "annotations": plan.metadata.annotations,
@@ -122,100 +85,67 @@ impl Template {
             "spec": {
                 "priorityClassName": HOME,
                 "schedulerName": runner["spec"]["schedulerName"],
+                // The API server adds this class's node selector, tolerations and overhead.
+                "runtimeClassName": plan.constraints["runtimeClassName"],
                 "tolerations": runner["spec"]["tolerations"],
                 "terminationGracePeriodSeconds": 0,
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+                "imagePullSecrets": pull_secrets.collect::<Value>(),
+                "securityContext": {"runAsNonRoot": true, "runAsUser": self.user, "seccompProfile": {"type": "RuntimeDefault"}},
                 "containers": [{
                     "name": CONTAINER,
                     "image": self.image,
-                    "resources": {"requests": amounts(now), "limits": amounts(&limits)},
+                    "resources": {"requests": amounts(requests), "limits": amounts(&limits)},
+                    // A node with swap changes a memory request only by a restart.
+                    "resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}],
                     "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
                 }],
             },
         });
-        *pod.make(&["metadata", "labels", RESERVATION_LABEL]) = metadata["uid"].clone();
+        *pod.make(&["metadata", "labels", RESERVATION_LABEL]) = runner["metadata"]["uid"].clone();
         *pod.make(&["metadata", "annotations", SIZE_ANNOTATION]) = job.to_string().into();
         reservation::tolerate(&mut pod, plan)?;
         Ok(pod)
     }
+}
 
-    /// Room that looks free may be on its way to a runner, a replacement or a workflow pod. Labels say where.
-    fn keep_off_promised_room(&self) -> Value {
-        let namespaces: Vec<_> = self
-            .runner_namespaces
-            .iter()
-            .map(String::as_str)
-            .chain([HOME])
-            .collect();
-        let states = [SETTLING, State::Lost.name(), State::Claimed.name()];
-        json!({
-            "topologyKey": HOSTNAME_LABEL,
-            "namespaces": namespaces,
-            "labelSelector": {"matchExpressions": [{"key": STATE_LABEL, "operator": "In", "values": states}]},
-        })
+/// Only a preference, because Karpenter adds no node for a pod with a required term on the hostname.
+pub fn avoid(pod: &mut Value, hostnames: &[String]) {
+    if !hostnames.is_empty() {
+        let elsewhere = json!({"key": HOSTNAME_LABEL, "operator": "NotIn", "values": hostnames});
+        let preferred = "preferredDuringSchedulingIgnoredDuringExecution";
+        let terms = pod.make(&["spec", "affinity", "nodeAffinity", preferred]);
+        let term = json!({"weight": 100, "preference": {"matchExpressions": [elsewhere]}});
+        terms.make_list().push(term);
     }
 }
 
-/// Makes terms that were written in the runner's namespace, with its labels, mean the same on the placeholder.
-fn rehome_pod_affinity(pod: &mut Value, runner: &Value) {
-    let Some(affinity) = pod.make(&["spec"]).get_mut("affinity") else {
-        return;
-    };
-    let rehome = |term: &mut Value| {
-        if term["namespaces"].items().is_empty() && term["namespaceSelector"].is_null() {
-            *term.make(&["namespaces"]) = json!([runner["metadata"]["namespace"]]);
-        }
-        // The API server has worked the runner's into the selector.
-        term.unset("matchLabelKeys");
-        term.unset("mismatchLabelKeys");
-    };
-    for kind in ["podAffinity", "podAntiAffinity"] {
-        let Some(terms) = affinity.get_mut(kind) else {
-            continue;
-        };
-        terms.items_mut(REQUIRED).iter_mut().for_each(rehome);
-        for weighted in terms.items_mut(PREFERRED) {
-            rehome(weighted.make(&["podAffinityTerm"]));
-        }
-        if kind == "podAffinity" {
-            // The first of a group that wants to be together is excused, and a placeholder is never of the group.
-            terms.retain_items(REQUIRED, |term| !selects(term, runner));
-            continue;
-        }
-        // Anti-affinity works both ways, and would keep the placeholder's own runner out.
-        for term in terms
-            .items_mut(REQUIRED)
-            .iter_mut()
-            .filter(|term| selects(term, runner))
-        {
-            let other = json!({"key": RESERVATION_LABEL, "operator": "NotIn", "values": [runner["metadata"]["uid"]]});
-            term.make(&["labelSelector", "matchExpressions"])
-                .make_list()
-                .push(other);
-        }
-    }
+/// The runner's requests that a placeholder can give back by a resize.
+pub fn runner_share(runner: &Value) -> Size {
+    Size::of_pod(runner).only(&RESIZABLE)
 }
 
-fn selects(term: &Value, pod: &Value) -> bool {
-    let selector = LabelSelector::deserialize(&term["labelSelector"]).ok();
-    selector
-        .and_then(|selector| Selector::try_from(selector).ok())
-        .is_some_and(|selector| selector.matches(&pod::labels(pod)))
+/// A resize may lower a request but not remove it, and a memory limit must still let the container start.
+pub fn smallest_size() -> Size {
+    Size::of(&json!({"cpu": "1m", "memory": "16Mi"}))
 }
 
-fn with_fingerprint(mut pod: Value) -> Value {
-    let mut hasher = DefaultHasher::new();
-    pod.hash(&mut hasher);
-    *pod.make(&["metadata", "annotations", FINGERPRINT_ANNOTATION]) =
-        format!("{:016x}", hasher.finish()).into();
-    pod
+/// The first 64 bits of the SHA-256 of the JSON.
+fn fingerprint(pod: &Value) -> String {
+    let mut sorted = pod.clone();
+    sorted.sort_all_objects();
+    let hash = digest(&SHA256, sorted.to_string().as_bytes());
+    let bytes = hash.as_ref().iter().take(8);
+    bytes.fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
 }
 
 fn amounts(size: &Size) -> Value {
-    size.0
-        .iter()
+    let amounts = size.0.iter();
+    amounts
         .map(|(resource, amount)| (resource.clone(), amount.to_string()))
         .collect()
 }
@@ -224,14 +154,17 @@ pub fn on_node(node: &str) -> Value {
     json!({"key": "metadata.name", "operator": "In", "values": [node]})
 }
 
-/// What a placeholder holds once its runner has taken its share.
-pub fn final_size(placeholder: &Value) -> Size {
-    Size::parse(placeholder["metadata"]["annotations"][SIZE_ANNOTATION].text()).unwrap_or_default()
-}
-
-/// The strategic merge patch that takes a placeholder to its [`final_size`].
-pub fn shrinking(placeholder: &Value) -> Value {
-    json!({"spec": {"containers": [{"name": CONTAINER, "resources": {"requests": amounts(&final_size(placeholder))}}]}})
+/// A strategic merge patch for the `resize` subresource.
+pub fn resize_patch(placeholder: &Placeholder, size: &Size) -> Value {
+    let requests = size.only(&RESIZABLE);
+    // Some platforms set limits to requests. They must stay equal, since a resize may not change the QoS class.
+    let mut limits = requests.clone();
+    (limits.0).retain(|name, _| placeholder.limits.get(name) == placeholder.requests.get(name));
+    let resources = json!({"requests": amounts(&requests), "limits": amounts(&limits)});
+    json!({
+        "metadata": {"uid": placeholder.pod.uid},
+        "spec": {"containers": [{"name": CONTAINER, "resources": resources}]},
+    })
 }
 
 #[cfg(test)]

@@ -1,192 +1,207 @@
-//! The pods of every reservation, as the watches last showed them. Followers keep this too, to take over at once.
+//! The pods of every reservation as the watches last showed them, indexed by runner and by node.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-use futures::StreamExt;
-use kube::runtime::watcher::Event;
-use tokio::{sync::mpsc, time::Instant};
-
-use super::seen::{Key, Member, Placeholder, Runner, Workflow};
+use super::pods::{Placeholder, Runner, Workflow};
 use crate::{
-    cluster::{Cluster, view},
-    model::reservation::{HOME, State},
+    cluster::store::Key,
+    model::{pod, reservation::State},
 };
 
-#[derive(Clone)]
-pub struct Shared(Arc<Mutex<World>>);
+/// An object that the controller judges.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Subject {
+    Runner(Key),
+    /// By name.
+    Placeholder(String),
+}
+
+/// A pod's new version, or nothing if it has gone.
+pub enum Update {
+    Runner(Key, Option<Arc<Runner>>),
+    Placeholder(Key, Option<Arc<Placeholder>>),
+    Workflow(Key, Option<Arc<Workflow>>),
+}
 
 #[derive(Default)]
 pub struct World {
-    pub runners: Table<Runner>,
-    pub placeholders: Table<Placeholder>,
-    pub workflows: Table<Workflow>,
-    /// The leader's, for the key of each change.
-    listener: Option<mpsc::UnboundedSender<Key>>,
-}
-
-impl Shared {
-    pub fn start(cluster: &Cluster, namespaces: &[String]) -> Self {
-        let shared = Self(Arc::default());
-        shared.follow(cluster, None, Some(namespaces), |world| &mut world.runners);
-        shared.follow(cluster, None, Some(namespaces), |world| {
-            &mut world.workflows
-        });
-        shared.follow(cluster, Some(HOME), None, |world| &mut world.placeholders);
-        shared
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Watches one namespace or all, and keeps the pods whose runners are in `only`, or all.
-    fn follow<T: Member>(
-        &self,
-        cluster: &Cluster,
-        namespace: Option<&str>,
-        only: Option<&[String]>,
-        table: fn(&mut World) -> &mut Table<T>,
-    ) {
-        let (shared, only) = (self.clone(), only.map(<[String]>::to_vec));
-        let is_kept = move |key: &Key| {
-            only.as_ref()
-                .is_none_or(|only| only.iter().any(|name| name == key.namespace()))
-        };
-        tokio::spawn(
-            view::events::<T>(cluster, namespace).for_each(move |event| {
-                let mut world = shared.lock();
-                for key in table(&mut world).take(event, &is_kept) {
-                    world
-                        .listener
-                        .take_if(|listener| listener.send(key).is_err());
-                }
-                std::future::ready(())
-            }),
-        );
-    }
+    runners: BTreeMap<Key, Arc<Runner>>,
+    placeholders: BTreeMap<String, Arc<Placeholder>>,
+    workflows: BTreeMap<Key, Arc<Workflow>>,
+    runners_by_uid: Index<Key>,
+    runners_by_node: Index<Key>,
+    runners_by_state: Index<Key>,
+    placeholders_by_runner: Index<String>,
+    placeholders_by_node: Index<String>,
+    workflows_by_runner: Index<Key>,
 }
 
 impl World {
-    pub fn listen(&mut self) -> mpsc::UnboundedReceiver<Key> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        self.listener = Some(sender);
-        receiver
+    /// Returns the subjects whose next step may have changed: all that share a node or a runner with the pod.
+    pub fn apply(&mut self, update: Update) -> BTreeSet<Subject> {
+        let (mut subjects, mut uids, mut nodes) = (BTreeSet::new(), Vec::new(), Vec::new());
+        match update {
+            Update::Runner(key, after) => {
+                for (runner, is_in) in replace(&mut self.runners, &key, after) {
+                    let node = runner.destination.as_deref();
+                    self.runners_by_uid.set(Some(&runner.pod.uid), &key, is_in);
+                    self.runners_by_node.set(node, &key, is_in);
+                    (self.runners_by_state).set(Some(runner.state.name()), &key, is_in);
+                    uids.push(runner.pod.uid.clone());
+                    nodes.extend(runner.destination.clone());
+                }
+            }
+            Update::Placeholder(Key { name, .. }, after) => {
+                for (placeholder, is_in) in replace(&mut self.placeholders, &name, after) {
+                    let (uid, node) = (&placeholder.runner_uid, &placeholder.pod.node);
+                    self.placeholders_by_runner.set(Some(uid), &name, is_in);
+                    self.placeholders_by_node.set(node.as_deref(), &name, is_in);
+                    uids.push(uid.clone());
+                    nodes.extend(node.clone());
+                }
+            }
+            Update::Workflow(key, after) => {
+                for (workflow, is_in) in replace(&mut self.workflows, &key, after) {
+                    let uid = workflow.runner_uid.as_deref();
+                    self.workflows_by_runner.set(uid, &key, is_in);
+                    let runner = uid.map_or(self.runner(&workflow.runner), |uid| self.by_uid(uid));
+                    uids.extend(runner.map(|runner| runner.pod.uid.clone()));
+                    nodes.extend(runner.and_then(|runner| runner.destination.clone()));
+                }
+            }
+        }
+        for uid in &uids {
+            let placeholders = self.placeholders_of(uid);
+            nodes.extend(placeholders.filter_map(|placeholder| placeholder.pod.node.clone()));
+            subjects.extend(self.by_uid(uid).map(Subject::from));
+            subjects.extend(self.placeholders_of(uid).map(Subject::from));
+        }
+        for node in &BTreeSet::from_iter(nodes) {
+            subjects.extend(self.runners_on(node).map(Subject::from));
+            for placeholder in self.placeholders_on(node) {
+                subjects.insert(placeholder.into());
+                subjects.extend(self.by_uid(&placeholder.runner_uid).map(Subject::from));
+            }
+        }
+        subjects
     }
 
-    /// Until then, an absent pod proves nothing.
-    pub fn is_listed(&self) -> bool {
-        self.runners.is_listed && self.placeholders.is_listed && self.workflows.is_listed
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.runners
-            .slots
-            .keys()
-            .chain(self.placeholders.slots.keys())
+    pub fn subjects(&self) -> Vec<Subject> {
+        let runners = self.runners.keys().cloned().map(Subject::Runner);
+        let placeholders = self.placeholders.keys().cloned().map(Subject::Placeholder);
+        runners.chain(placeholders).collect()
     }
 
     pub fn count(&self, state: State) -> usize {
-        self.runners
-            .slots
-            .values()
-            .filter(|slot| slot.value.state == state)
-            .count()
+        let runners = self.runners_by_state.0.get(state.name());
+        runners.map_or(0, BTreeSet::len)
     }
 
-    /// Whether a runner on `node` has lost its room, and not had it back.
-    pub fn owes_room(&self, node: &str) -> bool {
-        let runners = self.runners.slots.values().map(|slot| &slot.value);
-        runners
-            .filter(|runner| runner.pod.node.as_deref() == Some(node))
-            .any(|runner| {
-                let has_room = self
-                    .placeholders
-                    .get(&runner.key)
-                    .is_some_and(|slot| slot.value.pod.node.is_some());
-                matches!(runner.state, State::Held | State::Lost)
-                    && !has_room
-                    && self.workflows.get(&runner.key).is_none()
-            })
+    /// A runner that has ended needs nothing, so every lookup leaves it out.
+    pub fn runner(&self, key: &Key) -> Option<&Arc<Runner>> {
+        self.runners.get(key).filter(|runner| !runner.pod.has_ended)
     }
-}
 
-pub struct Table<T> {
-    slots: HashMap<Key, Slot<T>>,
-    listing: u64,
-    is_listed: bool,
-}
+    pub fn by_uid(&self, uid: &str) -> Option<&Arc<Runner>> {
+        self.runner(self.runners_by_uid.get(uid).next()?)
+    }
 
-#[derive(Clone, Debug)]
-pub struct Slot<T> {
-    pub value: Arc<T>,
-    /// When this process first saw the pod come as far as it has. No other host's clock is trusted.
-    pub since: Instant,
-    /// Which list it was last seen in, or after.
-    listing: u64,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self {
-            slots: HashMap::new(),
-            listing: 0,
-            is_listed: false,
+    /// The runner itself, or the one that the placeholder was created for.
+    pub fn runner_of(&self, subject: &Subject) -> Option<&Arc<Runner>> {
+        match subject {
+            Subject::Runner(key) => self.runner(key),
+            Subject::Placeholder(name) => self.by_uid(&self.placeholder(name)?.runner_uid),
         }
     }
-}
 
-impl<T: Member> Table<T> {
-    pub fn get(&self, key: &Key) -> Option<&Slot<T>> {
-        self.slots.get(key)
+    /// With those that were released to the node and are not bound yet.
+    pub fn runners_on(&self, node: &str) -> impl Iterator<Item = &Arc<Runner>> {
+        let keys = self.runners_by_node.get(node);
+        keys.filter_map(|key| self.runner(key))
     }
 
-    /// Returns the keys that changed.
-    fn take(
-        &mut self,
-        event: Event<view::Trimmed<T>>,
-        is_kept: &impl Fn(&Key) -> bool,
-    ) -> Vec<Key> {
-        match event {
-            Event::Init => {
-                (self.listing, self.is_listed) = (self.listing + 1, false);
-                Vec::new()
-            }
-            Event::InitDone => {
-                self.is_listed = true;
-                let gone = self
-                    .slots
-                    .extract_if(|_, slot| slot.listing != self.listing);
-                gone.map(|(key, _)| key).collect()
-            }
-            Event::Apply(object) | Event::InitApply(object) => {
-                let Some(value) = object.value.filter(|value| is_kept(value.key())) else {
-                    return Vec::new();
-                };
-                let key = value.key().clone();
-                let before = self
-                    .slots
-                    .get(&key)
-                    .filter(|slot| value.is_still(&slot.value));
-                let since = before.map_or_else(Instant::now, |slot| slot.since);
-                self.slots.insert(
-                    key.clone(),
-                    Slot {
-                        value,
-                        since,
-                        listing: self.listing,
-                    },
-                );
-                vec![key]
-            }
-            Event::Delete(object) => {
-                let gone = object
-                    .value
-                    .and_then(|value| self.slots.remove_entry(value.key()));
-                Vec::from_iter(gone.map(|(key, _)| key))
-            }
+    pub fn placeholder(&self, name: &str) -> Option<&Arc<Placeholder>> {
+        self.placeholders.get(name)
+    }
+
+    pub fn placeholders_of(&self, runner_uid: &str) -> impl Iterator<Item = &Arc<Placeholder>> {
+        let names = self.placeholders_by_runner.get(runner_uid);
+        names.filter_map(|name| self.placeholder(name))
+    }
+
+    pub fn placeholders_on(&self, node: &str) -> impl Iterator<Item = &Arc<Placeholder>> {
+        let names = self.placeholders_by_node.get(node);
+        names.filter_map(|name| self.placeholder(name))
+    }
+
+    pub fn workflow_of(&self, runner: &Runner) -> Option<&Arc<Workflow>> {
+        if let Some(key) = self.workflows_by_runner.get(&runner.pod.uid).next() {
+            return self.workflows.get(key);
+        }
+        let own = &runner.pod.key;
+        let key = Key::new(&own.namespace, &pod::workflow_name(&own.name));
+        // ARC creates a runner again under its old name, so the pod may be its predecessor's.
+        self.workflows.get(&key).filter(|workflow| {
+            workflow.runner == *own
+                && workflow.runner_uid.is_none()
+                && runner.pod.node.is_some()
+                && workflow.pod.created >= runner.pod.created
+        })
+    }
+}
+
+impl From<&Arc<Runner>> for Subject {
+    fn from(runner: &Arc<Runner>) -> Self {
+        Self::Runner(runner.pod.key.clone())
+    }
+}
+
+impl From<&Arc<Placeholder>> for Subject {
+    fn from(placeholder: &Arc<Placeholder>) -> Self {
+        Self::Placeholder(placeholder.pod.key.name.clone())
+    }
+}
+
+/// Returns the old version and then the new, each with whether it is in `pods` now.
+fn replace<K: Ord + Clone, T>(
+    pods: &mut BTreeMap<K, Arc<T>>,
+    key: &K,
+    after: Option<Arc<T>>,
+) -> Vec<(Arc<T>, bool)> {
+    let before = match &after {
+        Some(pod) => pods.insert(key.clone(), pod.clone()),
+        None => pods.remove(key),
+    };
+    let before = before.into_iter().map(|pod| (pod, false));
+    before.chain(after.map(|pod| (pod, true))).collect()
+}
+
+struct Index<K>(BTreeMap<String, BTreeSet<K>>);
+
+impl<K> Default for Index<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> Index<K> {
+    fn get(&self, value: &str) -> impl Iterator<Item = &K> + use<'_, K> {
+        self.0.get(value).into_iter().flatten()
+    }
+
+    fn set(&mut self, value: Option<&str>, key: &K, is_in: bool) {
+        let Some(value) = value else { return };
+        let keys = self.0.entry(value.to_owned()).or_default();
+        if is_in {
+            keys.insert(key.clone());
+        } else {
+            keys.remove(key);
+        }
+        if keys.is_empty() {
+            self.0.remove(value);
         }
     }
 }

@@ -15,10 +15,12 @@ use tokio::{
 };
 
 use super::{
-    ARRIVALS, PLACEHOLDERS, STATE, new_runner, node_of, placeholder_name, report_running, rule,
-    rules_text, values, workflow_pod,
+    ARRIVALS, PLACEHOLDERS, STATE, new_runner, node_of, report_running, requested_on, rule,
+    rules_text, thousandths, values, workflow_pod,
 };
-use crate::harness::{Cluster, Component, NAMESPACE, Podtailor, Runner, eventually, node, until};
+use crate::harness::{
+    Cluster, Component, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Runner, eventually, node, until,
+};
 
 const JOBS: usize = 200;
 const GPU: &str = "nvidia.com/gpu";
@@ -39,13 +41,13 @@ async fn every_job_of_a_burst_gets_its_node_even_if_the_leader_is_killed() {
         .start(&cluster)
         .await;
     let capacities = add_nodes(&cluster).await;
-    let mut gpu = rule("gpu", &json!({"cpu": "4", "memory": "8Gi", GPU: "1"}));
+    let mut gpu = rule("gpu", &job_size("gpu"));
     let spec = &mut gpu["mutate"]["patchStrategicMerge"]["spec"];
     spec["nodeSelector"] = json!({"pool": "gpu"});
     spec["tolerations"] = json!([{"key": GPU, "operator": "Exists"}]);
     let rules = [
-        rule("small", &json!({"cpu": "1", "memory": "1Gi"})),
-        rule("large", &json!({"cpu": "3", "memory": "10Gi"})),
+        rule("small", &job_size("small")),
+        rule("large", &job_size("large")),
         gpu,
     ];
     podtailor.save_rules("sizes", &rules_text(&rules)).await;
@@ -55,10 +57,11 @@ async fn every_job_of_a_burst_gets_its_node_even_if_the_leader_is_killed() {
         for (name, kills_leader) in [("calm", false), ("killed", true)] {
             let burst = Burst {
                 cluster: &cluster,
+                capacities: &capacities,
                 pods: pods.clone(),
                 creating: Semaphore::new(8),
                 finished: Cell::new(0),
-                without_room: Cell::new(0),
+                had_to_wait: Cell::new(0),
                 made_again: Cell::new(0),
             };
             let started = Instant::now();
@@ -91,6 +94,14 @@ async fn every_job_of_a_burst_gets_its_node_even_if_the_leader_is_killed() {
     tokio::select! {
         () = follow(&cluster, &capacities, sender) => panic!("the watch ended"),
         () = bursts => {}
+    }
+}
+
+fn job_size(scale_set: &str) -> Value {
+    match scale_set {
+        "small" => json!({"cpu": "1", "memory": "1Gi"}),
+        "large" => json!({"cpu": "3", "memory": "10Gi"}),
+        _ => json!({"cpu": "4", "memory": "8Gi", GPU: "1"}),
     }
 }
 
@@ -149,36 +160,22 @@ async fn follow(cluster: &Cluster, capacities: &HashMap<String, Value>, pods: wa
 }
 
 fn check_commitment(pods: &Pods, node: &str, capacity: &Value) {
-    let on_node: Vec<_> = pods
-        .values()
-        .filter(|pod| node_of(pod) == Some(node))
-        .collect();
     for resource in ["cpu", "memory", GPU] {
-        let asked = on_node.iter().map(|pod| {
-            thousandths(&pod["spec"]["containers"][0]["resources"]["requests"][resource])
-        });
         assert!(
-            asked.sum::<u64>() <= thousandths(&capacity[resource]),
+            requested_on(node, resource, pods.values()) <= thousandths(&capacity[resource]),
             "{node} is short of {resource}"
         );
     }
 }
 
-fn thousandths(quantity: &Value) -> u64 {
-    let text = quantity.as_str().unwrap_or("0");
-    let units = [("m", 1), ("Mi", 1000 << 20), ("Gi", 1000 << 30), ("", 1000)];
-    let amount = units
-        .iter()
-        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<u64>().ok()? * unit));
-    amount.unwrap()
-}
-
 struct Burst<'a> {
     cluster: &'a Cluster,
+    capacities: &'a HashMap<String, Value>,
     pods: watch::Receiver<Pods>,
     creating: Semaphore,
     finished: Cell<usize>,
-    without_room: Cell<usize>,
+    /// Workflow pods whose node had no capacity for them, even with its placeholders gone.
+    had_to_wait: Cell<usize>,
     made_again: Cell<usize>,
 }
 
@@ -190,14 +187,9 @@ impl Burst<'_> {
             .running_runner(&format!("{burst}-{number}"), scale_set)
             .await;
         sleep(PACE).await;
-        let has_room = self
-            .pods
-            .borrow()
-            .get(&placeholder_name(&runner))
-            .and_then(node_of)
-            .is_some();
-        self.without_room
-            .update(|count| count + usize::from(!has_room));
+        let has_capacity = self.has_capacity(node_of(&runner.pod).unwrap(), scale_set);
+        self.had_to_wait
+            .update(|count| count + usize::from(!has_capacity));
 
         // A call that the killed replica was answering fails.
         let pod = workflow_pod(&runner, ARRIVALS[number % 2]);
@@ -213,6 +205,17 @@ impl Burst<'_> {
         runner.finish().await;
         self.finished.update(|count| count + 1);
         wait
+    }
+
+    fn has_capacity(&self, node: &str, scale_set: &str) -> bool {
+        let pods = self.pods.borrow();
+        let placeholder = format!("{RUNNER_NAMESPACE}.");
+        let others = (pods.iter()).filter(|(name, _)| !name.starts_with(&placeholder));
+        let job = job_size(scale_set);
+        ["cpu", "memory", GPU].into_iter().all(|resource| {
+            let used = requested_on(node, resource, others.clone().map(|(_, pod)| pod));
+            used + thousandths(&job[resource]) <= thousandths(&self.capacities[node][resource])
+        })
     }
 
     /// As ARC does, makes the runner again if it is deleted.
@@ -249,15 +252,15 @@ impl Burst<'_> {
 
     fn report(&self, name: &str, took: Duration, mut waits: Vec<Duration>) {
         waits.sort();
-        let without_room = self.without_room.get();
+        let had_to_wait = self.had_to_wait.get();
         println!(
-            "{name}: {JOBS} jobs in {took:.0?}; {without_room} workflow pods found no room held; {} runners were made again; \
+            "{name}: {JOBS} jobs in {took:.0?}; {had_to_wait} workflow pods found no capacity; {} runners were made again; \
              a workflow pod had its node in {:.2?} (median), {:.2?} at worst",
             self.made_again.get(),
             waits[JOBS / 2],
             waits[JOBS - 1],
         );
-        // A neighbour's preemption can take a placeholder at any moment, so none at all cannot be promised.
-        assert!(without_room <= JOBS / 20);
+        // The watches of runners and placeholders are not in step, so none at all cannot be promised.
+        assert!(had_to_wait <= JOBS / 20);
     }
 }

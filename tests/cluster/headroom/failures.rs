@@ -3,70 +3,36 @@
 use serde_json::json;
 
 use super::{
-    ARRIVALS, PLACEHOLDERS, STATE, new_runner, node_of, placeholder_name,
+    ARRIVALS, PLACEHOLDERS, STATE, deadlines, node_of, placeholder_name,
     stage::{Stage, ordinary_pod},
     workflow_pod,
 };
-use crate::harness::{NAMESPACE, RUNNER_NAMESPACE, Run, Runner, until};
+use crate::harness::{NAMESPACE, RUNNER_NAMESPACE, Run, until};
 
 #[tokio::test]
 async fn no_failure_leaves_a_runner_waiting_without_a_word() {
     let stage = Stage::start().await;
-    // It takes a minute, in which the others run.
-    let stranded = strand_a_runner(&stage).await;
+    // These take a minute, in which the others run.
+    let waiting = Box::pin(deadlines::begin(&stage)).await;
     tokio::join!(
         a_placeholder_that_an_ordinary_pod_preempts_is_replaced(&stage),
         a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere(&stage),
         a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt(&stage),
-        a_runner_waits_for_a_node_or_for_a_smaller_size(&stage),
-        a_runner_keeps_its_own_constraints(&stage),
-        a_job_that_outgrows_its_room_is_warned(&stage),
+        a_runner_waits_for_a_node_and_is_told_todays_cause(&stage),
         removing_the_rule_lets_runners_go(&stage),
         no_runner_is_gated_where_none_would_be_let_go(&stage),
     );
+    Box::pin(deadlines::conclude(&stage, waiting)).await;
     a_placeholder_that_cannot_be_created_is_tried_again(&stage).await;
-    a_placeholder_that_cannot_be_resized_is_tried_again(&stage).await;
-    a_stranded_runner_is_made_again_elsewhere(&stage, stranded).await;
+    a_runner_starts_though_its_placeholder_cannot_be_resized(&stage).await;
     a_placeholder_uses_none_of_the_runners_quota(&stage).await;
     runners_start_while_podtailor_is_down_and_it_catches_up(&stage).await;
-}
-
-/// A runner whose volume is on no node, and a second whose placeholder fits only in the first one's share.
-async fn strand_a_runner(stage: &Stage) -> [Runner; 2] {
-    stage.save_rule("volume", "500m", |_| {}).await;
-    stage
-        .add_node("volume", "volume", &json!({"cpu": "2"}))
-        .await;
-    let claim = json!({"name": "work", "persistentVolumeClaim": {"claimName": "absent"}});
-    let stranded = new_runner(&stage.cluster, "stranded", "volume", "1", |pod| {
-        pod["spec"]["volumes"][0] = claim
-    })
-    .await;
-    stage.wait_for_state(&stranded, "held").await;
-    [stranded, stage.runner("rival", "volume").await]
-}
-
-async fn a_stranded_runner_is_made_again_elsewhere(stage: &Stage, [stranded, rival]: [Runner; 2]) {
-    // The room that was freed for the stranded runner was kept from its rival.
-    stage
-        .wait_for_event(&rival, "PlaceholderNotPlaced", "anti-affinity")
-        .await;
-    stage
-        .wait_for_event(&stranded, "RunnerDeleted", "persistentvolumeclaim")
-        .await;
-    assert_eq!(stage.pod(&stranded).await, None);
-    stage.started(rival).await.finish().await;
-
-    let again = stage.runner("stranded", "volume").await;
-    stage
-        .add_node("volume-2", "volume", &json!({"cpu": "1"}))
-        .await;
-    assert_eq!(node_of(&stage.started(again).await.pod), Some("volume-2"));
 }
 
 async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced(stage: &Stage) {
     stage.pool("lost").await;
     let runner = stage.started(stage.runner("lost", "lost").await).await;
+    stage.wait_until_held("lost", 1000).await;
     stage
         .cluster
         .create(&ordinary_pod("intruder", "default", "lost", "1"))
@@ -75,33 +41,17 @@ async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced(stage: &Stage) 
     stage
         .wait_for_event(&runner, "PlaceholderNotPlaced", "Insufficient cpu")
         .await;
-    assert!(
-        stage
-            .podtailor
-            .metric("podtailor_headroom_placeholders_lost_total")
-            .await
-            >= 1.0
-    );
-    assert!(
-        stage
-            .podtailor
-            .metric(r#"podtailor_headroom_reservations{state="lost"}"#)
-            .await
-            >= 1.0
-    );
+    for metric in ["placeholders_lost_total", r#"reservations{state="lost"}"#] {
+        stage.wait_for_metric(metric).await;
+    }
 
     stage.cluster.delete("Pod", "default", "intruder").await;
     stage.wait_for_state(&runner, "held").await;
+    stage.wait_until_held("lost", 1000).await;
     stage
         .hand_over(&runner, &workflow_pod(&runner, ARRIVALS[0]))
         .await;
-    assert!(
-        stage
-            .podtailor
-            .metric("podtailor_headroom_handover_seconds_count")
-            .await
-            >= 1.0
-    );
+    stage.wait_for_metric("handover_seconds_count").await;
 
     // None comes after the hand-over, or the next runner would not fit.
     stage
@@ -121,14 +71,21 @@ async fn a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere(stage: &S
         .await;
     let runner = stage.runner("slot", "slot").await;
     stage
-        .wait_for_event(&runner, "RunnerDeleted", "lost before")
+        .wait_for_event(&runner, "RunnerDeleted", "before it started")
         .await;
     stage.cluster.delete("Pod", RUNNER_NAMESPACE, "slot").await;
 
     let again = stage.runner("slot", "slot").await;
     stage
-        .wait_for_event(&again, "PlaceholderNotPlaced", "node affinity")
+        .wait_for_event(&again, "PlaceholderNotPlaced", "Too many pods")
         .await;
+    // Karpenter would add no node for a placeholder with a required term on the node's name.
+    let uid = again.pod["metadata"]["uid"].as_str().unwrap();
+    let own = format!("podtailor.dev/reservation={uid}");
+    for placeholder in stage.cluster.list("Pod", PLACEHOLDERS, &own).await {
+        let affinity = placeholder["spec"]["affinity"].to_string();
+        assert!(!affinity.contains("required"), "{affinity}");
+    }
     stage.add_node("slot-2", "slot", &json!({})).await;
     assert_eq!(node_of(&stage.started(again).await.pod), Some("slot-2"));
 }
@@ -150,10 +107,19 @@ async fn a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt(stage: 
     }
 }
 
-async fn a_runner_waits_for_a_node_or_for_a_smaller_size(stage: &Stage) {
+async fn a_runner_waits_for_a_node_and_is_told_todays_cause(stage: &Stage) {
     stage.pool("scarce").await;
     stage.save_rule("scarce", "3", |_| {}).await;
+    let cordon = async |is_on: bool| {
+        let patch = json!({"spec": {"unschedulable": is_on}});
+        stage.cluster.patch("Node", "", "scarce", &patch).await;
+    };
+    cordon(true).await;
     let first = stage.runner("scarce-1", "scarce").await;
+    stage
+        .wait_for_event(&first, "PlaceholderNotPlaced", "were unschedulable")
+        .await;
+    cordon(false).await;
     stage
         .wait_for_event(&first, "PlaceholderNotPlaced", "Insufficient cpu")
         .await;
@@ -173,73 +139,6 @@ async fn a_runner_waits_for_a_node_or_for_a_smaller_size(stage: &Stage) {
         second.pod["metadata"]["annotations"]["podtailor.dev/reserved"],
         "cpu=1"
     );
-}
-
-/// Its node affinity, its wish to be alone, and another party's gate. The rule brings metadata.
-async fn a_runner_keeps_its_own_constraints(stage: &Stage) {
-    let metadata = json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}});
-    stage
-        .save_rule("own", "1", |rule| rule["headroom"]["metadata"] = metadata)
-        .await;
-    for (name, cpu) in [("own-1", "4"), ("own-2", "4"), ("own-3", "64")] {
-        stage.add_node(name, "own", &json!({"cpu": cpu})).await;
-    }
-    let on = |node| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
-    let affinity = json!({
-        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on("own-1"), on("own-2")]}},
-        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{
-            "topologyKey": "kubernetes.io/hostname",
-            "labelSelector": {},
-            "matchLabelKeys": ["actions.github.com/scale-set-name"],
-        }]},
-    });
-    let mut nodes = Vec::new();
-    for name in ["own-a", "own-b"] {
-        let runner = new_runner(&stage.cluster, name, "own", "500m", |pod| {
-            pod["spec"]["affinity"] = affinity.clone();
-            pod["spec"]["schedulingGates"] = json!([{"name": "example.com/queue"}]);
-        });
-        let runner = runner.await;
-        let admit =
-            json!({"spec": {"schedulingGates": [runner.pod["spec"]["schedulingGates"][1]]}});
-        stage
-            .cluster
-            .patch("Pod", RUNNER_NAMESPACE, name, &admit)
-            .await;
-        let runner = stage.started(runner).await;
-        let placeholder = stage.placeholder(&runner).await.unwrap();
-        assert_eq!(
-            placeholder["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"],
-            "true"
-        );
-        assert_eq!(
-            placeholder["spec"]["containers"][0]["resources"]["requests"]["cpu"],
-            "1"
-        );
-        assert!(placeholder["spec"]["volumes"].is_null(), "it has a token");
-        nodes.push(node_of(&runner.pod).unwrap().to_owned());
-    }
-    nodes.sort();
-    assert_eq!(nodes, ["own-1", "own-2"]);
-}
-
-async fn a_job_that_outgrows_its_room_is_warned(stage: &Stage) {
-    stage.pool("greedy").await;
-    stage
-        .save_rule("greedy", "1", |rule| {
-            rule["headroom"]["requests"]["cpu"] = "750m".into()
-        })
-        .await;
-    let runner = stage.started(stage.runner("greedy", "greedy").await).await;
-    runner.create(&workflow_pod(&runner, ARRIVALS[1])).await;
-    stage
-        .wait_for_event(
-            &runner,
-            "PodWarning",
-            "asks for 1 of cpu, and headroom reserved 750m",
-        )
-        .await;
-    stage.wait_for_state(&runner, "handed-over").await;
 }
 
 async fn removing_the_rule_lets_runners_go(stage: &Stage) {
@@ -296,7 +195,7 @@ async fn a_placeholder_that_cannot_be_created_is_tried_again(stage: &Stage) {
     stage.started(runner).await;
 }
 
-async fn a_placeholder_that_cannot_be_resized_is_tried_again(stage: &Stage) {
+async fn a_runner_starts_though_its_placeholder_cannot_be_resized(stage: &Stage) {
     stage.pool("rigid").await;
     let granted = stage.cluster.get("Role", PLACEHOLDERS, PLACEHOLDERS).await["rules"].take();
     let grant = async |rules| {
@@ -315,13 +214,15 @@ async fn a_placeholder_that_cannot_be_resized_is_tried_again(stage: &Stage) {
     })
     .await;
 
-    let runner = stage.runner("rigid", "rigid").await;
+    let runner = stage.started(stage.runner("rigid", "rigid").await).await;
     stage
         .wait_for_event(&runner, "PlaceholderNotResized", "pods/resize")
         .await;
-    assert!(stage.is_gated(&runner).await);
+    stage
+        .hand_over(&runner, &workflow_pod(&runner, ARRIVALS[0]))
+        .await;
+    stage.wait_until_held("rigid", 0).await;
     grant(granted).await;
-    stage.started(runner).await;
 }
 
 async fn a_placeholder_uses_none_of_the_runners_quota(stage: &Stage) {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    PLACEHOLDERS, STATE, new_runner, node_of, placeholder_name, report_running, rule, rules_text,
-    values,
+    PLACEHOLDERS, STATE, new_runner, node_of, placeholder_name, report_running, requested_on, rule,
+    rules_text, values,
 };
 use crate::harness::{Cluster, Component, Podtailor, Runner, eventually, node, until};
 
@@ -39,25 +39,48 @@ impl Stage {
             .await;
     }
 
+    /// A pool with one node that has CPUs to spare.
+    pub async fn large_pool(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        self.save_rule(name, "1", edit).await;
+        let capacity = json!({"cpu": "64", "memory": "256Gi"});
+        self.add_node(name, name, &capacity).await;
+    }
+
     pub async fn runner(&self, name: &str, pool: &str) -> Runner {
         new_runner(&self.cluster, name, pool, "500m", |_| {}).await
     }
 
-    /// Waits until the runner has a node, and starts it there.
+    /// Waits until the runner has its reserved node, and starts it there.
     pub async fn started(&self, mut runner: Runner) -> Runner {
-        let node = runner.wait_for_node().await;
+        runner.wait_for_node().await;
         assert!(report_running(&self.cluster, &runner).await);
-        assert_eq!(
-            node_of(&self.placeholder(&runner).await.unwrap()),
-            Some(&*node)
-        );
+        assert_eq!(runner.pod["metadata"]["labels"][STATE], "held");
         runner
     }
 
+    /// One of those that were created for this runner.
     pub async fn placeholder(&self, runner: &Runner) -> Option<Value> {
-        self.cluster
-            .find("Pod", PLACEHOLDERS, &placeholder_name(runner))
-            .await
+        let uid = runner.pod["metadata"]["uid"].as_str().unwrap();
+        let own = format!("podtailor.dev/reservation={uid}");
+        self.cluster.list("Pod", PLACEHOLDERS, &own).await.pop()
+    }
+
+    /// Waits until the node's placeholders hold exactly this many thousandths of a CPU.
+    pub async fn wait_until_held(&self, node: &str, cpu: u64) {
+        eventually(&format!("{node} has {cpu}m reserved"), async || {
+            let placeholders = self.cluster.list("Pod", PLACEHOLDERS, "").await;
+            let held = requested_on(node, "cpu", &placeholders);
+            if held == cpu { Ok(()) } else { Err(held) }
+        })
+        .await;
+    }
+
+    /// Whether the scheduler ever called a placeholder of the runner Unschedulable.
+    pub async fn was_unschedulable(&self, runner: &Runner) -> bool {
+        let events = self.cluster.list("Event", PLACEHOLDERS, "").await;
+        let own = |event: &&Value| event["involvedObject"]["name"] == placeholder_name(runner);
+        let reasons = || events.iter().filter(own).map(|event| &event["reason"]);
+        reasons().any(|reason| reason == "FailedScheduling")
     }
 
     pub async fn pod(&self, runner: &Runner) -> Option<Value> {
@@ -98,6 +121,15 @@ impl Stage {
         .await;
     }
 
+    /// A metric moves only after the write that a test waits for.
+    pub async fn wait_for_metric(&self, name: &str) {
+        let name = format!("podtailor_headroom_{name}");
+        until(&format!("{name} is above 0"), async || {
+            self.podtailor.metric(&name).await > 0.0
+        })
+        .await;
+    }
+
     pub async fn wait_for_no_placeholder(&self, runner: &Runner) {
         until(&format!("{} has no placeholder", runner.name), async || {
             self.placeholder(runner).await.is_none()
@@ -105,17 +137,21 @@ impl Stage {
         .await;
     }
 
-    /// Creates the workflow pod, and waits until it has taken the placeholder's place.
-    pub async fn hand_over(&self, runner: &Runner, pod: &Value) {
+    /// Creates the workflow pod, and returns it once it has the runner's node.
+    pub async fn hand_over(&self, runner: &Runner, pod: &Value) -> Value {
         let admitted = runner.try_create(pod).await.unwrap();
         assert_eq!(admitted.warnings, [""; 0]);
         self.wait_for_state(runner, "handed-over").await;
         let pod = self
             .cluster
-            .get("Pod", &runner.namespace, &runner.workflow_pod_name())
+            .get(
+                "Pod",
+                pod["metadata"]["namespace"].as_str().unwrap(),
+                &runner.workflow_pod_name(),
+            )
             .await;
         assert_eq!(node_of(&pod), node_of(&runner.pod));
-        self.wait_for_no_placeholder(runner).await;
+        pod
     }
 
     /// With no controller manager, a quota's status is ours to write.

@@ -1,6 +1,8 @@
 use super::*;
 
-use crate::rules::PlaceholderMetadata;
+use crate::{cluster::store::Trim, rules::PlaceholderMetadata};
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 fn runner(requests: &Value) -> Value {
     json!({
@@ -12,14 +14,15 @@ fn runner(requests: &Value) -> Value {
 fn first(runner: &Value, requests: &Value, constraints: Value) -> Value {
     let template = Template {
         image: "pause".to_owned(),
-        runner_namespaces: vec!["ci".to_owned()],
+        pull_secrets: Vec::new(),
+        user: Some(65535),
     };
     let plan = Plan {
         size: Size::of(requests),
         metadata: PlaceholderMetadata::default(),
         constraints,
     };
-    template.first(runner, &plan, &[]).unwrap()
+    template.first(runner, &plan).unwrap()
 }
 
 fn resources(pod: &Value) -> &Value {
@@ -35,21 +38,32 @@ fn only_what_a_resize_can_give_back_is_held_for_the_runner() {
         "limits": {"acme.io/gpu": "1"},
     });
     assert_eq!(*resources(&pod), expected);
-    // A resize cannot remove a request.
-    let expected = json!({"cpu": "8", "memory": "1Mi", "acme.io/gpu": "1"});
-    assert_eq!(resources(&shrinking(&pod))["requests"], expected);
 }
 
 #[test]
-fn a_selector_that_the_runner_and_the_rule_dispute_matches_no_node() {
-    let mut runner = runner(&json!({}));
-    runner["spec"]["nodeSelector"] = json!({"pool": "small"});
-    let constraints = json!({"nodeSelector": {"pool": "gpu", "arch": "arm64"}});
-    let pod = first(&runner, &json!({"cpu": "1"}), constraints);
-    let expected = json!({"pool": "small", "arch": "arm64"});
-    assert_eq!(pod["spec"]["nodeSelector"], expected);
-    let term = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": ["gpu"]}]});
-    assert_eq!(pod::required_terms(&pod), [term]);
+fn a_resize_lowers_only_the_limits_that_equal_their_requests() {
+    let mut pod = first(
+        &runner(&json!({})),
+        &json!({"cpu": "2", "memory": "2Gi"}),
+        json!({}),
+    );
+    pod["spec"]["containers"][0]["resources"]["limits"] = json!({"cpu": "2", "memory": "8Gi"});
+    let size = Size::of(&json!({"cpu": "1", "memory": "1Gi"}));
+    let patch = resize_patch(&Placeholder::trim(&pod).unwrap(), &size);
+    let expected = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "1"}});
+    assert_eq!(*resources(&patch), expected);
+}
+
+#[test]
+fn a_first_placeholder_has_no_constraint_that_an_autoscaler_would_misread() {
+    let mut pod = first(&runner(&json!({})), &json!({"cpu": "1"}), json!({}));
+    assert_eq!(pod["spec"]["affinity"], Value::Null);
+    avoid(&mut pod, &["host-a".to_owned()]);
+    let text = pod["spec"]["affinity"].to_string();
+    assert!(
+        text.contains("host-a") && !text.contains(REQUIRED),
+        "{text}"
+    );
 }
 
 #[test]
@@ -76,4 +90,9 @@ fn the_fingerprint_follows_the_rule_and_not_the_runners_status() {
     runner["status"] = json!({"phase": "Pending"});
     assert_eq!(fingerprint(&runner, "1"), before);
     assert_ne!(fingerprint(&runner, "2"), before);
+}
+
+#[test]
+fn the_fingerprint_is_the_same_in_every_build() {
+    assert_eq!(fingerprint(&json!({"b": 1, "a": "x"})), "cdab067e9f3beb32");
 }
