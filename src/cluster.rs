@@ -13,7 +13,6 @@ pub mod runners;
 mod source;
 #[allow(dead_code)]
 pub mod store;
-pub mod view;
 pub mod watch;
 #[allow(dead_code)]
 pub mod work_queue;

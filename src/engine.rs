@@ -37,7 +37,7 @@ use serde_json::Value;
 use self::{accounts::Accounts, journal::Journal, subject::Subject};
 pub use self::{
     accounts::Effort,
-    caches::{Loans, Want},
+    caches::{Loan, Loans, Want},
     journal::{Denial, Status},
 };
 use crate::{

@@ -7,4 +7,5 @@ pub mod names;
 pub mod pod;
 pub mod quantity;
 pub mod reservation;
+pub mod scheduling;
 pub mod size;

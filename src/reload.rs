@@ -5,103 +5,39 @@ pub mod disk;
 pub mod files;
 mod last_good;
 mod metrics;
+mod snapshot;
+mod source;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
-use tracing::{error, info, warn};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 
-pub use self::metrics::RuleMetrics;
-use crate::rules::{Group, Loaded, RuleSet};
+use self::source::Source;
+pub use self::{metrics::RuleMetrics, snapshot::Snapshot};
 
-/// One ConfigMap or file.
-#[derive(Clone, Debug, Default)]
-pub struct Source {
-    /// The file, or `namespace/name`.
-    pub id: String,
-    /// A ConfigMap's.
-    pub namespace: Option<String>,
-    pub resource_version: Option<u64>,
-    pub groups: Vec<Group>,
-    /// The first error in its present text.
-    pub problem: Option<String>,
-}
-
-impl Source {
-    /// Takes the rules unless they are broken, and logs which it was.
-    fn take(&mut self, loaded: Loaded) {
-        let problem = loaded.errors().next().map(ToString::to_string);
-        self.problem = problem;
-        for problem in &loaded.problems {
-            if problem.is_error() {
-                error!(
-                    source = self.id,
-                    problem = problem.to_string(),
-                    "rules are broken; the last good ones stay in force"
-                );
-            } else {
-                warn!(
-                    source = self.id,
-                    problem = problem.to_string(),
-                    "rules load with a warning"
-                );
-            }
-        }
-        if self.problem.is_none() {
-            self.groups = loaded.groups;
-            info!(source = self.id, rules = self.rule_count(), "rules loaded");
-        }
-    }
-
-    fn rule_count(&self) -> usize {
-        self.groups.iter().map(|group| group.rules.len()).sum()
-    }
-}
-
-/// One version of all the rules. An admission holds one from start to end, so it never sees half an edit.
-#[derive(Debug, Default)]
-pub struct Snapshot {
-    pub rules: RuleSet,
-    pub sources: Vec<Source>,
-    is_loaded: bool,
-    /// For each broken source: the one namespace that it concerns, if so, and a warning.
-    broken: Vec<(Option<String>, String)>,
-}
-
-impl Snapshot {
-    /// `None` until the operator's sources and this namespace's are loaded. A controller must then
-    /// do nothing, since a rule that is only late would look as if it had been deleted.
-    pub fn rules_for(&self, _namespace: &str) -> Option<&RuleSet> {
-        self.is_loaded.then_some(&self.rules)
-    }
-
-    pub fn warnings(&self, namespace: &str) -> impl Iterator<Item = &str> {
-        let concerning = self
-            .broken
-            .iter()
-            .filter(move |(tenant, _)| tenant.as_deref().is_none_or(|tenant| tenant == namespace));
-        concerning.map(|(_, warning)| warning.as_str())
-    }
-}
+/// So that the pods of a tenant whose rules are slow to load cannot take every connection.
+const MAX_WAITING: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Live {
     current: Arc<ArcSwap<Snapshot>>,
-    /// The namespaces whose rules reach only their own pods.
-    tenants: Arc<[String]>,
     published: watch::Sender<()>,
+    waiting: Arc<Semaphore>,
     pub metrics: RuleMetrics,
 }
 
 impl Live {
-    pub fn new(tenants: &[String], registry: &mut Registry) -> Self {
+    pub fn new(registry: &mut Registry) -> Self {
         let live = Self {
             current: Arc::default(),
-            tenants: tenants.into(),
             published: watch::Sender::new(()),
+            waiting: Semaphore::new(MAX_WAITING).into(),
             metrics: RuleMetrics::new(registry),
         };
         registry.register_collector(Box::new(live.clone()));
@@ -112,8 +48,23 @@ impl Live {
         self.current.load_full()
     }
 
+    /// For an admission. A replica is ready before its tenants' rules are loaded, so their pods
+    /// wait here, for at most `patience`.
+    pub async fn snapshot_for(&self, namespace: &str, patience: Duration) -> Arc<Snapshot> {
+        let snapshot = self.snapshot();
+        if !snapshot.is_loading(namespace) {
+            return snapshot;
+        }
+        let Ok(_place) = self.waiting.try_acquire() else {
+            return snapshot;
+        };
+        let mut published = self.published.subscribe();
+        let loaded = published.wait_for(|()| !self.snapshot().is_loading(namespace));
+        drop(timeout(patience, loaded).await);
+        self.snapshot()
+    }
+
     /// Yields after each new snapshot.
-    #[allow(dead_code)]
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
         stream::unfold(self.published.subscribe(), |mut receiver| async {
             receiver.changed().await.ok().map(|()| ((), receiver))
@@ -121,38 +72,10 @@ impl Live {
         .boxed()
     }
 
-    fn publish(&self, sources: Vec<Source>) {
-        let broken = sources.iter().filter_map(|source| {
-            let in_force = if source.groups.is_empty() {
-                "none of its rules apply"
-            } else {
-                "its last good rules apply"
-            };
-            let warning = format!(
-                "{} is broken, so {in_force}: {}",
-                source.id,
-                source.problem.as_ref()?
-            );
-            Some((
-                source
-                    .namespace
-                    .clone()
-                    .filter(|namespace| self.tenants.contains(namespace)),
-                warning,
-            ))
-        });
-        let rules = RuleSet::new(
-            sources.iter().flat_map(|source| &source.groups),
-            &self.tenants,
-        );
-        let new = Arc::new(Snapshot {
-            rules,
-            is_loaded: true,
-            broken: broken.collect(),
-            sources,
-        });
-        self.metrics.follow(&self.snapshot().rules, &new.rules);
-        self.current.store(new);
+    fn publish(&self, snapshot: Snapshot) {
+        self.metrics
+            .follow(&self.snapshot().sources, &snapshot.sources);
+        self.current.store(Arc::new(snapshot));
         self.published.send_replace(());
     }
 }

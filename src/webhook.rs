@@ -60,12 +60,13 @@ async fn mutate(State(webhook): State<Arc<Webhook>>, uri: Uri, Body(body): Body)
 
 impl Webhook {
     async fn answer(&self, request: &Request, started: Instant, timeout: Duration) -> Response {
-        let snapshot = self.rules.snapshot();
+        let patience = timeout.saturating_sub(admit::MARGIN);
+        let snapshot = self.rules.snapshot_for(request.namespace(), patience).await;
         let (outcome, facts) = match request.creation() {
             Some(("", "Pod") | ("batch", "Job")) => {
                 let admitted = self
                     .admitter
-                    .admit(&snapshot.rules, request, started, timeout)
+                    .admit(&snapshot, request, started, timeout)
                     .await;
                 (admitted.outcome, Some(admitted.facts))
             }

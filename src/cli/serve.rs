@@ -9,7 +9,10 @@ use prometheus_client::registry::Registry;
 use crate::{
     cluster::{Cluster, client, lease::Campaign, runners::Runners},
     controllers::{caches, certificates, headroom},
-    reload::{self, Live},
+    reload::{
+        self, Live,
+        config_maps::{self, Tenants},
+    },
     runtime::{Readiness, Tasks},
     server,
     webhook::{self, Admitter, Reporter, Webhook},
@@ -36,6 +39,15 @@ pub struct Options {
         value_delimiter = ','
     )]
     rules_namespace: Vec<String>,
+    /// Treat every namespace with these labels as a --rules-namespace, for example `podtailor.dev/tenant=true`
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES_NAMESPACE_SELECTOR",
+        value_name = "SELECTOR",
+        conflicts_with = "rules"
+    )]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    rules_namespace_selector: Option<String>,
     /// A namespace of runners, in which --headroom and --caches work
     #[arg(
         long,
@@ -90,16 +102,8 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     let readiness = Readiness::default();
     let cluster = connect(&options, tasks, &mut registry).await?;
 
-    let rules = Live::new(&tenants(&options, cluster.as_ref()), &mut registry);
-    match &cluster {
-        Some(cluster) if options.rules.is_empty() => reload::config_maps::start(
-            cluster,
-            &options.last_good_config_map,
-            rules.clone(),
-            readiness.gate("rules"),
-        ),
-        _ => reload::files::start(options.rules.clone(), rules.clone(), tasks)?,
-    }
+    let rules = Live::new(&mut registry);
+    start_rules(&options, cluster.as_ref(), &rules, &readiness, tasks).await?;
     let runners = cluster
         .as_ref()
         .map(|cluster| Arc::new(Runners::start(cluster, &readiness)));
@@ -181,14 +185,24 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     .await?)
 }
 
-/// The namespaces whose rules reach only their own pods.
-fn tenants(options: &Options, cluster: Option<&Cluster>) -> Vec<String> {
-    let own = cluster.map(|cluster| &cluster.namespace);
-    let namespaces = options.rules_namespace.iter();
-    namespaces
-        .filter(|namespace| Some(*namespace) != own)
-        .cloned()
-        .collect()
+async fn start_rules(
+    options: &Options,
+    cluster: Option<&Cluster>,
+    rules: &Live,
+    readiness: &Readiness,
+    tasks: &Tasks,
+) -> anyhow::Result<()> {
+    let mut named = options.rules_namespace.clone();
+    named.retain(|name| cluster.is_none_or(|cluster| cluster.namespace != *name));
+    match cluster {
+        Some(cluster) if options.rules.is_empty() => {
+            let selector = options.rules_namespace_selector.clone();
+            let (tenants, last_good) = (Tenants { named, selector }, &options.last_good_config_map);
+            config_maps::start(cluster, tenants, last_good, rules.clone(), readiness).await?;
+        }
+        _ => reload::files::start(options.rules.clone(), named, rules.clone(), tasks)?,
+    }
+    Ok(())
 }
 
 /// Trying rules from files must not reach into whichever cluster the kubeconfig happens to name.

@@ -12,16 +12,20 @@ use super::{
 };
 use crate::{
     model::{
-        facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
+        facts::{Fact, Facts, Identity, Job, LEGACY_RUNNER_LABEL, Node, Runner, WorkflowPod},
         pod::{self, Kind},
     },
     runtime::{Gate, Readiness},
 };
 
+const LEGACY_RUNNER_PODS: Source =
+    Source::new("legacy-runners", "v1", "pods").labels(LEGACY_RUNNER_LABEL);
+
 pub struct Runners {
     pub pods: Store<Runner>,
     pub jobs: Store<Job>,
     pub nodes: Store<Node>,
+    legacy_pods: Store<Runner>,
     workflow_pods: Store<WorkflowPod>,
     changed: watch::Sender<()>,
 }
@@ -30,10 +34,31 @@ impl Runners {
     pub fn start(cluster: &Cluster, readiness: &Readiness) -> Self {
         let changed = watch::Sender::new(());
         Self {
-            pods: follow(cluster, readiness.gate("runner pods"), &changed),
-            jobs: follow(cluster, readiness.gate("EphemeralRunners"), &changed),
-            workflow_pods: follow(cluster, readiness.gate("workflow pods"), &changed),
-            nodes: follow(cluster, readiness.gate("nodes"), &changed),
+            pods: follow(
+                cluster,
+                Runner::SOURCE,
+                readiness.gate("runner pods"),
+                &changed,
+            ),
+            legacy_pods: follow(
+                cluster,
+                LEGACY_RUNNER_PODS,
+                readiness.gate("legacy runner pods"),
+                &changed,
+            ),
+            jobs: follow(
+                cluster,
+                Job::SOURCE,
+                readiness.gate("EphemeralRunners"),
+                &changed,
+            ),
+            workflow_pods: follow(
+                cluster,
+                WorkflowPod::SOURCE,
+                readiness.gate("workflow pods"),
+                &changed,
+            ),
+            nodes: follow(cluster, Node::SOURCE, readiness.gate("nodes"), &changed),
             changed,
         }
     }
@@ -59,9 +84,13 @@ impl Runners {
         given_up: Option<&str>,
     ) -> Facts {
         let node = |name: Option<&str>| self.nodes.get("", name.or_else(|| pod::held_to(pod))?);
-        let (name, uid) = match identity {
-            Identity::Proven { name, uid } => (*name, Some(*uid)),
-            Identity::Claimed(name) => (*name, None),
+        let (home, name, uid) = match identity {
+            Identity::Proven {
+                namespace,
+                name,
+                uid,
+            } => (*namespace, *name, Some(*uid)),
+            Identity::Claimed(name) => (namespace, *name, None),
             Identity::Disputed(_) | Identity::Unlabelled => {
                 return Facts {
                     node: node(None),
@@ -70,9 +99,9 @@ impl Runners {
             }
         };
         // A runner that was made again has its old name, and may not have been seen on its node yet.
-        let runner = self
-            .pods
-            .get(namespace, name)
+        let current = self.pods.get(home, name);
+        let is_legacy = current.is_none();
+        let runner = (current.or_else(|| self.legacy_pods.get(home, name)))
             .filter(|runner| uid.is_none_or(|uid| runner.uid == uid));
         let Some(runner) = runner.filter(|runner| runner.node.is_some() || given_up.is_some())
         else {
@@ -91,7 +120,10 @@ impl Runners {
             .then(|| self.workflow_pods.get(namespace, &pod::workflow_name(name)))
             .flatten();
         Facts {
-            job: match self.jobs.get(namespace, name) {
+            job: match self.jobs.get(home, name) {
+                None if is_legacy => Fact::Missing(
+                    "no job is known: ARC's legacy runners do not report theirs".into(),
+                ),
                 None if self.jobs.is_absent() => {
                     Fact::Missing("no job is known: the cluster has no EphemeralRunner CRD".into())
                 }
@@ -109,8 +141,13 @@ impl Runners {
 }
 
 /// A store that opens `listed` after its first list, and signals `changed` after every change.
-fn follow<T: Trim>(cluster: &Cluster, listed: Gate, changed: &watch::Sender<()>) -> Store<T> {
-    let store = cluster.watches.store::<T>(Scope::Cluster);
+fn follow<T: Trim>(
+    cluster: &Cluster,
+    source: Source,
+    listed: Gate,
+    changed: &watch::Sender<()>,
+) -> Store<T> {
+    let store = cluster.watches.store_from::<T>(source, Scope::Cluster);
     let mut events = stream::select(store.changes().map(drop), store.health_changes());
     let (own, changed) = (store.clone(), changed.clone());
     cluster.tasks.spawn(T::WATCH, async move {

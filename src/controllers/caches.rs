@@ -19,20 +19,18 @@ mod lender;
 mod plan;
 mod pods;
 mod pools;
+mod requests;
 mod storage;
-mod store;
-mod topology;
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future::join_all};
 use prometheus_client::registry::Registry;
 
 pub use self::{
     claim::{Claim, Phase},
     lender::{Borrower, Lender},
 };
-use self::{inventory::Inventories, keeper::Keeper, store::Store};
+use self::{inventory::Inventories, keeper::Keeper};
 use crate::{
     cluster::{Cluster, lease::Leadership},
     reload::Live,
@@ -57,12 +55,8 @@ pub fn start(
     );
     cluster.tasks.spawn(
         "caches",
-        leadership.while_leading(move || {
-            let keepers = inventories.namespaces().map(|namespace| {
-                Keeper::new(client.clone(), namespace).run(inventories.clone(), rules.clone())
-            });
-            join_all(keepers).map(drop)
-        }),
+        leadership
+            .while_leading(move || Keeper::run(client.clone(), inventories.clone(), rules.clone())),
     );
     lender
 }

@@ -163,6 +163,11 @@ pub async fn start(
              use `curl --insecure`, or pass --tls-cert and --tls-key"
         );
     }
+    let own = serving.clone();
+    readiness.require(
+        "a certificate that has not expired, from a CA that is still published",
+        move || own.is_trusted(),
+    );
     Ok(serving)
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
 use ring::digest;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Need, Subject, accounts::Accounts, journal::Journal};
@@ -20,6 +21,8 @@ use crate::{
 const DEFAULT_GROUP: u32 = 1001;
 /// On a pod that got an emptyDir: `<cache>=<digest of its key>`, with commas between them.
 const MISSES: &str = "podtailor.dev/cache-misses";
+/// What each cache got: `<cache>=warm`, `cold` or `emptyDir`, with commas between them.
+const RESULTS: &str = "podtailor.dev/caches";
 
 /// One cache that a pod is to get.
 #[derive(Debug, PartialEq, Eq)]
@@ -46,8 +49,16 @@ impl Want {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loan {
+    pub claim: String,
+    /// A job with the same key has used it before.
+    pub is_warm: bool,
+}
+
 /// By cache name: the claim, or why there is none.
-pub type Loans = BTreeMap<String, Result<String, String>>;
+pub type Loans = BTreeMap<String, Result<Loan, String>>;
 
 fn volume_name(cache: &Cache) -> String {
     format!("cache-{}", cache.pool.name)
@@ -142,9 +153,10 @@ pub fn attach_claims(
             pod: pod.take(),
         });
     };
-    let mut misses = Vec::new();
+    let (mut misses, mut results) = (Vec::new(), Vec::new());
     for (name, (rule, cache)) in declared {
         let loan = loans.get(&cache.pool.name);
+        results.extend(loan.map(|loan| describe(&cache.pool.name, loan, pod)));
         // Without a key, a larger pool would not have helped.
         if loan.is_some_and(Result::is_err)
             && let Ok(Ok(key)) = paid_key(rule, cache)
@@ -152,7 +164,9 @@ pub fn attach_claims(
             misses.push(format!("{}={}", cache.pool.name, Want::digest(&key)));
         }
         match loan.map_or(Err("cache pools are off"), |loan| {
-            loan.as_deref().map_err(String::as_str)
+            loan.as_ref()
+                .map(|loan| &loan.claim)
+                .map_err(String::as_str)
         }) {
             Ok(claim) => put(
                 pod.make(&["spec", "volumes"]),
@@ -165,7 +179,8 @@ pub fn attach_claims(
             )),
         }
     }
-    note_misses(pod, &misses);
+    note(pod, MISSES, &misses);
+    note(pod, RESULTS, &results);
     for (field, value) in defaults {
         pod.make(&["spec", "securityContext"])
             .make_map()
@@ -183,12 +198,25 @@ fn awaits_claim(pod: &Value, name: &str) -> bool {
         && mounts.any(|mount| mount["name"] == name)
 }
 
+/// When the API server calls again, a spare that the first call took already has the pod's key.
+fn describe(cache: &str, loan: &Result<Loan, String>, pod: &Value) -> String {
+    let cold = format!("{cache}=cold");
+    let mut earlier = pod["metadata"]["annotations"][RESULTS].text().split(',');
+    match loan {
+        Ok(loan) if loan.is_warm && !earlier.any(|result| result == cold) => {
+            format!("{cache}=warm")
+        }
+        Ok(_) => cold,
+        Err(_) => format!("{cache}=emptyDir"),
+    }
+}
+
 /// A second call may find the claim that the first one missed.
-fn note_misses(pod: &mut Value, misses: &[String]) {
-    if !misses.is_empty() {
-        *pod.make(&["metadata", "annotations", MISSES]) = misses.join(",").into();
+fn note(pod: &mut Value, annotation: &str, entries: &[String]) {
+    if !entries.is_empty() {
+        *pod.make(&["metadata", "annotations", annotation]) = entries.join(",").into();
     } else if let Some(annotations) = pod.pointer_mut("/metadata/annotations") {
-        annotations.unset(MISSES);
+        annotations.unset(annotation);
     }
 }
 
@@ -278,7 +306,12 @@ mod tests {
     }
 
     fn with_loan(pod: &Value, facts: &Facts, loan: Result<&str, &str>) -> Value {
-        let loan = loan.map(str::to_owned).map_err(str::to_owned);
+        let loan = loan
+            .map(|claim| Loan {
+                claim: claim.to_owned(),
+                is_warm: claim == "used",
+            })
+            .map_err(str::to_owned);
         let loans = Loans::from([("cargo".to_owned(), loan)]);
         match ask(&rules(CARGO), pod, facts, Some(&loans))
             .unwrap()
@@ -327,6 +360,20 @@ mod tests {
             json!({"name": "cache-cargo", "persistentVolumeClaim": {"claimName": "claim"}});
         assert_eq!(lent["spec"]["volumes"], json!([volume]));
         assert_eq!(Want::missed_by(&lent).count(), 0);
+    }
+
+    #[test]
+    fn the_pod_says_what_each_cache_got_and_a_second_call_does_not_make_a_spare_warm() {
+        let facts = facts(Some("acme/web"));
+        let result = |pod: &Value, loan| {
+            with_loan(pod, &facts, loan)["metadata"]["annotations"][RESULTS].take()
+        };
+        assert_eq!(result(&pod(), Ok("used")), "cargo=warm");
+        assert_eq!(result(&pod(), Ok("spare")), "cargo=cold");
+        assert_eq!(result(&pod(), Err("none is free")), "cargo=emptyDir");
+        let mut cold = with_loan(&pod(), &facts, Ok("spare"));
+        cold["spec"]["volumes"] = json!([]);
+        assert_eq!(result(&cold, Ok("used")), "cargo=cold");
     }
 
     #[test]

@@ -198,6 +198,7 @@ fn answer<'r>(rule: &'r Rule, subject: &Subject<'_>) -> Answer<'r> {
     unknown
         .or_else(|| {
             read.chain(needs_runner(rule, subject).then_some(Topic::Runner))
+                .chain(needs_runners_node(rule, subject).then_some(Topic::RunnersNode))
                 .find(is_unknown)
                 .map(Lack::Fact)
         })
@@ -214,10 +215,12 @@ pub fn matches_before_job(rule: &Rule, subject: &Subject<'_>) -> Result<bool, ex
 }
 
 fn needs_runner(rule: &Rule, subject: &Subject<'_>) -> bool {
-    rule.actions.iter().any(Action::needs_runner)
-        || rule
-            .placement
-            .is_some_and(|placement| placement::needs_runner(placement, subject.pod))
+    rule.actions.iter().any(Action::needs_runner) || needs_runners_node(rule, subject)
+}
+
+fn needs_runners_node(rule: &Rule, subject: &Subject<'_>) -> bool {
+    rule.placement
+        .is_some_and(|placement| placement::needs_runner(placement, subject.pod))
 }
 
 /// The condition that fails, or else a fact that one of them lacks.

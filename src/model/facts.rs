@@ -1,16 +1,16 @@
 //! What is known about a pod besides the pod itself: its runner, its job, its node.
 
+mod runner;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::runner::{LEGACY_RUNNER_LABEL, Runner};
 use crate::{
-    model::{
-        pod::{self, RUNNER_LABEL},
-        reservation::State,
-    },
+    model::pod::{self, RUNNER_LABEL},
     text::json::Json,
 };
 
@@ -51,6 +51,8 @@ impl<T> Fact<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Runner,
+    /// A watch that is behind may have seen the runner only before it was scheduled.
+    RunnersNode,
     ScaleSet,
     Job,
     WorkflowPod,
@@ -108,6 +110,10 @@ impl Facts {
     pub fn gap(&self, topic: Topic) -> Option<Gap<'_>> {
         match topic {
             Topic::Runner => self.runner.gap(),
+            Topic::RunnersNode => self.runner.gap().or_else(|| {
+                let is_unscheduled = self.runner.known()?.node.is_none();
+                is_unscheduled.then_some(Gap::Missing("the runner pod has not been seen on a node"))
+            }),
             Topic::ScaleSet => self.runner.gap().or_else(|| {
                 self.scale_set()
                     .is_none()
@@ -124,6 +130,8 @@ impl Facts {
 pub enum Identity<'a> {
     /// The API server authenticated this pod.
     Proven {
+        /// The hooks can be told to create their pods in another namespace than the runner's.
+        namespace: &'a str,
         name: &'a str,
         uid: &'a str,
     },
@@ -135,7 +143,7 @@ pub enum Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    pub fn of(object: &'a Value, namespace: &str, user_info: &'a Value) -> Self {
+    pub fn of(object: &'a Value, namespace: &'a str, user_info: &'a Value) -> Self {
         let Some(label) = object["metadata"]["labels"][RUNNER_LABEL].as_str() else {
             return Self::Unlabelled;
         };
@@ -148,9 +156,10 @@ impl<'a> Identity<'a> {
             .text()
             .split(':')
             .nth(2)
-            .unwrap_or_default();
-        if name == label && home == namespace {
+            .unwrap_or(namespace);
+        if name == label {
             Self::Proven {
+                namespace: home,
                 name,
                 uid: extra("authentication.kubernetes.io/pod-uid").unwrap_or_default(),
             }
@@ -160,86 +169,6 @@ impl<'a> Identity<'a> {
             ))
         }
     }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Runner {
-    pub name: String,
-    pub uid: String,
-    pub scale_set: Option<String>,
-    pub node: Option<String>,
-    pub has_reservation: bool,
-    /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
-    pod: Box<str>,
-}
-
-impl Runner {
-    /// Keeps what rules can use, which the runner's credentials are not.
-    pub fn of(pod: &Value) -> Self {
-        let (metadata, name) = (&pod["metadata"], pod::name(pod));
-        let kept = ["name", "namespace", "uid", "labels", "annotations"];
-        let metadata: Value = metadata
-            .entries()
-            .filter(|(key, _)| kept.contains(&key.as_str()))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect();
-        let mut slim =
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]});
-        // It repeats the whole pod, credentials included.
-        if let Some(annotations) = slim["metadata"].get_mut("annotations") {
-            annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
-        }
-        remove_credentials(&mut slim, name);
-        let owned = |value: &Value| {
-            value
-                .as_str()
-                .filter(|text| !text.is_empty())
-                .map(str::to_owned)
-        };
-        Self {
-            name: name.to_owned(),
-            uid: metadata["uid"].text().to_owned(),
-            scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
-            node: owned(&pod["spec"]["nodeName"]),
-            has_reservation: State::of(pod).is_some_and(State::is_reserved),
-            pod: slim.to_string().into(),
-        }
-    }
-
-    pub fn pod(&self) -> Value {
-        serde_json::from_str(&self.pod).unwrap_or_default()
-    }
-}
-
-/// ARC keeps a runner's registration in a Secret named as the runner.
-fn remove_credentials(pod: &mut Value, runner: &str) {
-    let holds_credentials = |volume: &Value| {
-        pod::is_token_volume(volume["name"].text())
-            || volume["secret"]["secretName"] == runner
-            || volume["projected"]["sources"]
-                .items()
-                .iter()
-                .any(|source| source["secret"]["name"] == runner)
-    };
-    let secret_volumes: Vec<Value> = pod["spec"]["volumes"]
-        .items()
-        .iter()
-        .filter(|volume| holds_credentials(volume))
-        .map(|volume| volume["name"].clone())
-        .collect();
-    pod["spec"].retain_items("volumes", |volume| {
-        !secret_volumes.contains(&volume["name"])
-    });
-    pod::for_each_container(pod, |container| {
-        container.retain_items("env", |variable| {
-            !variable["name"].text().starts_with("ACTIONS_RUNNER_INPUT_")
-                && variable["valueFrom"]["secretKeyRef"]["name"] != runner
-        });
-        container.retain_items("envFrom", |source| source["secretRef"]["name"] != runner);
-        container.retain_items("volumeMounts", |mount| {
-            !secret_volumes.contains(&mount["name"]) && mount["mountPath"] != pod::TOKEN_MOUNT_PATH
-        });
-    });
 }
 
 /// The job that a runner has taken.

@@ -2,12 +2,12 @@
 //!
 //! Polling the contents sees every way of saving a file, symlink swaps and network mounts included.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::{task::block_in_place, time::sleep};
 use tracing::info;
 
-use super::{Live, Source};
+use super::{Live, Snapshot, Source, snapshot::Availability};
 use crate::{
     reload::disk::{self, File},
     rules,
@@ -23,8 +23,16 @@ const SETTLE: Duration = Duration::from_millis(30);
 #[error("the rules do not load\n\n{0}")]
 pub struct Error(String);
 
+type Known = Vec<(File, Arc<Source>)>;
+
 /// At the start there are no last good rules to fall back on, so broken ones are an error.
-pub fn start(paths: Vec<PathBuf>, live: Live, tasks: &Tasks) -> Result<(), Error> {
+/// `tenants` are the namespaces of those ConfigMaps in the files that reach only their own pods.
+pub fn start(
+    paths: Vec<PathBuf>,
+    tenants: Vec<String>,
+    live: Live,
+    tasks: &Tasks,
+) -> Result<(), Error> {
     let files = disk::find_files(&paths);
     let loaded: Vec<_> = files.iter().map(disk::load_file).collect();
     if loaded.iter().any(rules::Loaded::is_broken) {
@@ -32,12 +40,19 @@ pub fn start(paths: Vec<PathBuf>, live: Live, tasks: &Tasks) -> Result<(), Error
             loaded.iter().flat_map(rules::Loaded::errors),
         )));
     }
-    let mut known: Vec<_> = files
+    let tenants = tenants
         .into_iter()
-        .zip(loaded)
+        .map(|name| (name, Availability::Loaded))
+        .collect();
+    let publish = move |known: &Known| {
+        let sources = known.iter().map(|(_, source)| source.clone());
+        live.publish(Snapshot::new(sources.collect(), &tenants));
+    };
+    let loaded = files.into_iter().zip(loaded);
+    let mut known = loaded
         .map(|(file, loaded)| with(file, None, loaded))
         .collect();
-    publish(&known, &live);
+    publish(&known);
     tasks.spawn("rule files", async move {
         loop {
             sleep(POLL).await;
@@ -46,45 +61,47 @@ pub fn start(paths: Vec<PathBuf>, live: Live, tasks: &Tasks) -> Result<(), Error
                 continue;
             }
             sleep(SETTLE).await;
-            if files == block_in_place(|| disk::find_files(&paths)) {
-                known = block_in_place(|| refresh(known, files));
-                publish(&known, &live);
-            }
+            block_in_place(|| {
+                if files == disk::find_files(&paths) {
+                    known = refresh(std::mem::take(&mut known), files);
+                    publish(&known);
+                }
+            });
         }
     });
     Ok(())
 }
 
-fn refresh(mut known: Vec<(File, Source)>, files: Vec<File>) -> Vec<(File, Source)> {
-    let refreshed = files.into_iter().map(|file| {
-        match known
-            .iter()
-            .position(|(old, _)| old.path == file.path)
-            .map(|at| known.swap_remove(at))
-        {
+fn refresh(known: Known, files: Vec<File>) -> Known {
+    let by_path = known
+        .into_iter()
+        .map(|(file, source)| (file.path.clone(), (file, source)));
+    let mut known: BTreeMap<_, _> = by_path.collect();
+    let refreshed = files
+        .into_iter()
+        .map(|file| match known.remove(&file.path) {
             Some((old, source)) if old == file => (file, source),
             old => {
                 let loaded = disk::load_file(&file);
-                with(file, old.map(|(_, source)| source), loaded)
+                with(
+                    file,
+                    old.map(|(_, source)| Arc::unwrap_or_clone(source)),
+                    loaded,
+                )
             }
-        }
-    });
+        });
     let refreshed = refreshed.collect();
-    for (_, removed) in known {
+    for (_, removed) in known.into_values() {
         info!(source = removed.id, "rules removed");
     }
     refreshed
 }
 
-fn with(file: File, source: Option<Source>, loaded: rules::Loaded) -> (File, Source) {
+fn with(file: File, source: Option<Source>, loaded: rules::Loaded) -> (File, Arc<Source>) {
     let mut source = source.unwrap_or_else(|| Source {
         id: file.origin(),
         ..Source::default()
     });
     source.take(loaded);
-    (file, source)
-}
-
-fn publish(known: &[(File, Source)], live: &Live) {
-    live.publish(known.iter().map(|(_, source)| source.clone()).collect());
+    (file, source.into())
 }

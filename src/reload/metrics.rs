@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 
 use super::{Live, Source};
-use crate::rules::{Rule, RuleSet};
+use crate::rules::Rule;
 
 type Labels = [(&'static str, Arc<str>); 2];
 
@@ -50,14 +50,23 @@ impl RuleMetrics {
         count(&self.errors, rule);
     }
 
-    #[allow(dead_code)]
     pub fn skipped(&self, rule: &Rule) {
         count(&self.skips, rule);
     }
 
-    pub(super) fn follow(&self, old: &RuleSet, new: &RuleSet) {
-        let all = |rules: &RuleSet| rules.all().iter().map(labels).collect::<HashSet<_>>();
-        let (old, new) = (all(old), all(new));
+    /// Costs little for a source that has not changed.
+    pub(super) fn follow(&self, old: &[Arc<Source>], new: &[Arc<Source>]) {
+        let only_in = |these: &[Arc<Source>], those: &[Arc<Source>]| -> HashSet<_> {
+            let shared: HashSet<_> = those.iter().map(Arc::as_ptr).collect();
+            let changed = these
+                .iter()
+                .filter(|source| !shared.contains(&Arc::as_ptr(source)));
+            let rules = changed
+                .flat_map(|source| source.groups())
+                .flat_map(|group| &group.rules);
+            rules.map(|rule| labels(&rule.source, &rule.name)).collect()
+        };
+        let (old, new) = (only_in(old, new), only_in(new, old));
         for family in [&self.hits, &self.errors, &self.skips] {
             for gone in old.difference(&new) {
                 family.remove(gone);
@@ -72,13 +81,13 @@ impl RuleMetrics {
 
 /// An admission may outlast its rule, and must not bring the series back.
 fn count(family: &Family<Labels, Counter>, rule: &Rule) {
-    if let Some(counter) = family.get(&labels(rule)) {
+    if let Some(counter) = family.get(&labels(&rule.source, &rule.name)) {
         counter.inc();
     }
 }
 
-fn labels(rule: &Rule) -> Labels {
-    [("source", rule.source.clone()), ("rule", rule.name.clone())]
+fn labels(source: &Arc<str>, rule: &Arc<str>) -> Labels {
+    [("source", source.clone()), ("rule", rule.clone())]
 }
 
 impl Collector for Live {
@@ -115,5 +124,56 @@ impl Collector for Live {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use prometheus_client::encoding::text::encode;
+
+    use super::*;
+    use crate::{reload::Snapshot, rules::load_text};
+
+    #[test]
+    fn a_rules_series_start_at_zero_and_do_not_come_back_after_it_has_gone() {
+        let mut registry = Registry::default();
+        let live = Live::new(&mut registry);
+        let publish = |name: &str| {
+            let mut source = Source::default();
+            source.take(load_text(&format!(
+                "rules: [{{name: kept, deny: a}}, {{name: {name}, deny: b}}]"
+            )));
+            live.publish(Snapshot::new(vec![source.into()], &BTreeMap::new()));
+            live.snapshot()
+        };
+        let before = publish("old");
+        let [kept, old] = before.rules.all() else {
+            panic!()
+        };
+        live.metrics.hit(kept);
+        publish("new");
+        live.metrics.hit(old);
+        live.metrics.skipped(kept);
+
+        let mut text = String::new();
+        encode(&mut text, &registry).unwrap();
+        let mut series: Vec<_> = (text.lines().filter(|line| line.starts_with("rule_")))
+            .map(|line| {
+                line.replace("_total{source=\"rules.yaml\",rule=", " ")
+                    .replace(['"', '}'], "")
+            })
+            .collect();
+        series.sort();
+        let expected = [
+            "rule_errors kept 0",
+            "rule_errors new 0",
+            "rule_hits kept 1",
+            "rule_hits new 0",
+            "rule_skips kept 1",
+            "rule_skips new 0",
+        ];
+        assert_eq!(series, expected);
     }
 }

@@ -16,7 +16,11 @@ pub struct Readiness(Arc<Inner>);
 struct Inner {
     gates: Mutex<Vec<Gate>>,
     ready: AtomicBool,
+    conditions: Mutex<Vec<Condition>>,
 }
+
+/// What is waited for, and whether it holds.
+type Condition = (&'static str, Box<dyn Fn() -> bool + Send>);
 
 /// One thing that readiness waits for. Dropping it does not open it.
 #[derive(Clone)]
@@ -54,6 +58,32 @@ impl Readiness {
         }
     }
 
+    /// Adds something that can stop holding, and without which no client can reach this replica.
+    /// Only [`Self::probe`] minds it.
+    pub fn require(&self, waiting_for: &'static str, holds: impl Fn() -> bool + Send + 'static) {
+        let mut conditions = self
+            .0
+            .conditions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        conditions.push((waiting_for, Box::new(holds)));
+    }
+
+    /// Whether the Service should send requests here.
+    pub fn probe(&self) -> Result<(), NotReady> {
+        self.check()?;
+        let conditions = self
+            .0
+            .conditions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let failed = conditions.iter().find(|(_, holds)| !holds());
+        failed.map_or(Ok(()), |(waiting_for, _)| {
+            Err(NotReady((*waiting_for).to_owned()))
+        })
+    }
+
+    /// Whether pods can be admitted.
     pub fn check(&self) -> Result<(), NotReady> {
         if self.0.ready.load(Ordering::Acquire) {
             return Ok(());

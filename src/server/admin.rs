@@ -26,7 +26,7 @@ async fn ready(State((readiness, shutdown)): State<(Readiness, CancellationToken
     if shutdown.is_cancelled() {
         return (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n").into_response();
     }
-    readiness.check().map(|()| "ok\n").into_response()
+    readiness.probe().map(|()| "ok\n").into_response()
 }
 
 async fn metrics(State(registry): State<Arc<Registry>>) -> Response {

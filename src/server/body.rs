@@ -1,6 +1,6 @@
 //! Reads a request's body, within limits of size, time and memory.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
@@ -9,6 +9,8 @@ use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+
+use super::occupancy::InFlight;
 
 const MIB: u32 = 1024 * 1024;
 /// A review holds at most two objects of 3 MiB each. The rest is for its envelope.
@@ -44,7 +46,12 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        read(request, &BUDGET).await.map(Self)
+        let in_flight = request.extensions().get::<Arc<InFlight>>().cloned();
+        let bytes = read(request, &BUDGET).await?;
+        if let Some(in_flight) = in_flight {
+            in_flight.note_received();
+        }
+        Ok(Self(bytes))
     }
 }
 

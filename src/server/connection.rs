@@ -146,8 +146,12 @@ impl Connection {
         }
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
-        let _in_flight = self.occupancy.begin_request();
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        let in_flight = Arc::new(self.occupancy.begin_request());
+        request.extensions_mut().insert(in_flight.clone());
         let version = request.version();
         let mut response = match self.site.readiness.check() {
             // Without its rules, the webhook would let the pod through unpatched.
@@ -157,7 +161,7 @@ impl Connection {
                 router.call(request).await?
             }
         };
-        if self.site.closing.is_cancelled() {
+        if self.site.closing.is_cancelled() || self.occupancy.is_asked_to_leave() {
             if version == Version::HTTP_2 {
                 // Sends GOAWAY.
                 self.finish.cancel();

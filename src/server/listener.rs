@@ -1,7 +1,8 @@
 //! Accepts connections, up to a limit.
 //!
-//! At the limit a newcomer takes the place of the connection that will be missed least. Refusing
-//! it instead would let anybody lock the API server out by holding connections open.
+//! At the limit a newcomer takes the place of an idle or stalled connection. Refusing it instead
+//! would let anybody lock the API server out by holding connections open. If all are busy, the
+//! newcomer waits while the oldest is closed after its next answer, so no request is lost.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tracing::warn;
 use super::connection::{self, Site};
 use super::occupancy::Occupancy;
 
-/// How often to look again while every connection is too new to be displaced.
+/// How often to look again while every connection is new or busy.
 const RECHECK: Duration = Duration::from_millis(50);
 /// Keeps a flood of connections from becoming a flood of log lines.
 const WARNING_INTERVAL: Duration = Duration::from_mins(1);
@@ -84,6 +85,12 @@ impl Connections {
                 .min_by_key(|(worth, _)| *worth);
             if let Some((_, task)) = quietest {
                 task.abort();
+            } else {
+                let occupancies = self.open.values().map(|(_, occupancy)| occupancy);
+                let seniors = occupancies.filter_map(|it| Some((it.seniority(now)?, it)));
+                if let Some((_, oldest)) = seniors.min_by_key(|(opened, _)| *opened) {
+                    oldest.ask_to_leave();
+                }
             }
             timeout(RECHECK, self.reap()).await.ok();
         }

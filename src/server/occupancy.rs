@@ -3,6 +3,7 @@
 //! hyper has one timeout for both slow headers and idle connections, and these need very different
 //! ones.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -19,35 +20,46 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Occupancy {
     opened: Instant,
     state: Mutex<State>,
+    is_asked_to_leave: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
 struct State {
     requests: usize,
+    /// Those of the requests that have arrived whole, and wait for us.
+    received: usize,
     /// When a request last began or ended.
     active: Instant,
     headers_began: Option<Instant>,
 }
 
-/// Orders connections by how much they would be missed.
+/// Orders idle and stalled connections by how much they would be missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Worth {
-    in_use: bool,
+    is_stalled: bool,
     active: Instant,
 }
 
 /// Counts as a request in flight until it is dropped.
-pub struct InFlight(Arc<Occupancy>);
+pub struct InFlight {
+    occupancy: Arc<Occupancy>,
+    is_received: AtomicBool,
+}
 
 impl Occupancy {
     pub fn new() -> Self {
         let opened = Instant::now();
         let state = Mutex::new(State {
             requests: 0,
+            received: 0,
             active: opened,
             headers_began: None,
         });
-        Self { opened, state }
+        Self {
+            opened,
+            state,
+            is_asked_to_leave: AtomicBool::new(false),
+        }
     }
 
     /// For HTTP/1.1, where bytes between requests can only be the start of the next.
@@ -63,16 +75,33 @@ impl Occupancy {
         state.requests += 1;
         state.active = Instant::now();
         state.headers_began = None;
-        InFlight(self.clone())
+        InFlight {
+            occupancy: self.clone(),
+            is_received: AtomicBool::new(false),
+        }
     }
 
-    /// `None` for a connection too new to judge, so that a burst queues and does not eat itself.
+    /// `None` for a connection that is new or busy, since closing it could fail an admission.
     pub fn worth(&self, now: Instant) -> Option<Worth> {
         let state = self.state();
-        (now >= self.opened + GRACE).then(|| Worth {
-            in_use: state.requests > 0 || now < state.active + GRACE,
+        (state.received == 0 && now >= state.active + GRACE).then(|| Worth {
+            is_stalled: state.requests > 0,
             active: state.active,
         })
+    }
+
+    /// When it was opened, unless it is new or has been asked to leave already.
+    pub fn seniority(&self, now: Instant) -> Option<Instant> {
+        (now >= self.opened + GRACE && !self.is_asked_to_leave()).then_some(self.opened)
+    }
+
+    /// Its next answer will tell the client to close it.
+    pub fn ask_to_leave(&self) {
+        self.is_asked_to_leave.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_asked_to_leave(&self) -> bool {
+        self.is_asked_to_leave.load(Ordering::Relaxed)
     }
 
     /// Returns once the connection has been idle, or in the middle of headers, for too long.
@@ -99,10 +128,20 @@ impl Occupancy {
     }
 }
 
+impl InFlight {
+    /// The client has sent all of it.
+    pub fn note_received(&self) {
+        if !self.is_received.swap(true, Ordering::Relaxed) {
+            self.occupancy.state().received += 1;
+        }
+    }
+}
+
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let mut state = self.0.state();
+        let mut state = self.occupancy.state();
         state.requests -= 1;
+        state.received -= usize::from(*self.is_received.get_mut());
         state.active = Instant::now();
     }
 }
@@ -147,9 +186,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn idle_connections_go_first_then_stalled_ones_and_new_ones_never() {
-        let [stalled, idle, answered] = [(); 3].map(|()| Arc::new(Occupancy::new()));
+    async fn idle_connections_go_first_then_stalled_ones_and_new_or_busy_ones_never() {
+        let [stalled, idle, answered, waiting] = [(); 4].map(|()| Arc::new(Occupancy::new()));
         let _request = stalled.begin_request();
+        let received = waiting.begin_request();
+        received.note_received();
         sleep(GRACE).await;
         drop(idle.begin_request());
         sleep(GRACE).await;
@@ -157,7 +198,7 @@ mod tests {
 
         let now = Instant::now();
         assert!(idle.worth(now).unwrap() < stalled.worth(now).unwrap());
-        assert!(stalled.worth(now).unwrap() < answered.worth(now).unwrap());
+        assert_eq!((answered.worth(now), waiting.worth(now)), (None, None));
         assert_eq!(Occupancy::new().worth(now), None);
     }
 }

@@ -21,7 +21,7 @@ use crate::{
         facts::{Facts, Gap, Identity, Topic},
         pod::{self, Kind},
     },
-    rules::RuleSet,
+    reload::Snapshot,
     runtime::{SlowWork, Turn},
     text::json::Json,
 };
@@ -33,7 +33,7 @@ const MAX_QUEUED: usize = 64;
 /// A waiting pod stays in memory, so a large one takes several places.
 const VALUES_PER_PLACE: u32 = 1000;
 /// The API server rounds the time it has left up to a whole second, and the answer must still reach it.
-const MARGIN: Duration = Duration::from_millis(1200);
+pub const MARGIN: Duration = Duration::from_millis(1200);
 
 const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of its pods are waiting for them; try again";
 
@@ -77,7 +77,7 @@ impl Admitter {
     /// Decides on a Pod, or on the Job of a container step.
     pub async fn admit<'r>(
         &self,
-        rules: &'r RuleSet,
+        snapshot: &'r Snapshot,
         request: &Request,
         started: Instant,
         timeout: Duration,
@@ -88,7 +88,8 @@ impl Admitter {
         let patience = self.fact_timeout.min(timeout.saturating_sub(MARGIN));
         let mut facts = self.facts(request, pod, None);
         let mut loans = self.lender.is_none().then(Loans::new);
-        let mut effort = Effort::Quick;
+        let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
+        let refusal = (snapshot.refusal(request.namespace())).filter(|_| Kind::of(pod).is_some());
         loop {
             let admission = Admission {
                 user_info: &request.user_info,
@@ -99,9 +100,10 @@ impl Admitter {
                 now: SystemTime::now(),
                 ..Admission::new(pod, request.namespace(), &facts)
             };
-            let decide = || match job_pod {
-                Some(_) => step_job::decide(rules, &request.object, admission),
-                None => engine::decide(rules, admission),
+            let decide = || match (refusal, &job_pod) {
+                (Some(cause), _) => Ok(Outcome::refused(cause)),
+                (None, Some(_)) => step_job::decide(rules, &request.object, admission),
+                (None, None) => engine::decide(rules, admission),
             };
             let decision = match effort {
                 Effort::Quick => decide(),

@@ -126,16 +126,23 @@ fn tell_runner(events: &Events, request: &Request, outcome: &Outcome<'_>, facts:
         _ if outcome.warnings.is_empty() => return,
         _ => None,
     };
-    let (name, uid) = match (
+    let (namespace, name, uid) = match (
         Identity::of(&request.object, request.namespace(), &request.user_info),
         facts.and_then(|facts| facts.runner.known()),
     ) {
-        (Identity::Proven { name, uid }, _) => (name, uid),
-        (Identity::Claimed(name), Some(runner)) => (name, runner.uid.as_str()),
+        (
+            Identity::Proven {
+                namespace,
+                name,
+                uid,
+            },
+            _,
+        ) => (namespace, name, uid),
+        (Identity::Claimed(name), Some(runner)) => (request.namespace(), name, runner.uid.as_str()),
         _ => return,
     };
     let (runner, pod) = (
-        events::reference("Pod", request.namespace(), name, uid),
+        events::reference("Pod", namespace, name, uid),
         pod::name(&request.object),
     );
     if let Some(denial) = denial {

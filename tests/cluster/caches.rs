@@ -4,6 +4,7 @@ mod life_cycle;
 mod load;
 mod local_volumes;
 mod provisioner;
+mod troubles;
 
 use serde_json::{Value, json};
 

@@ -1,5 +1,7 @@
 //! Rules that know the runner and the job, on pods created with the runner's own token.
 
+mod runners;
+
 use std::time::Duration;
 
 use futures::future::join_all;

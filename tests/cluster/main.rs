@@ -18,3 +18,5 @@ mod patches;
 mod placement;
 mod reload;
 mod reporting;
+mod stored;
+mod tenants;

@@ -13,7 +13,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
@@ -65,8 +65,13 @@ impl Authority {
     }
 
     pub fn issue(&self) -> Pair {
+        self.issue_for(Duration::from_hours(24))
+    }
+
+    pub fn issue_for(&self, lifetime: Duration) -> Pair {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        params.not_after = time::OffsetDateTime::now_utc() + lifetime;
         Pair {
             chain: params.signed_by(&key, &self.0).unwrap().pem(),
             key: key.serialize_pem(),
@@ -289,7 +294,7 @@ pub fn head(length: usize) -> String {
     )
 }
 
-pub async fn send(connection: &mut Connection, text: &str) {
+pub async fn send(connection: &mut (impl AsyncWrite + Unpin), text: &str) {
     connection.write_all(text.as_bytes()).await.unwrap();
     connection.flush().await.unwrap();
 }
@@ -303,7 +308,7 @@ pub async fn admit_on(connection: &mut Connection) -> String {
 }
 
 /// One HTTP/1.1 response, headers and all.
-pub async fn read_response(connection: &mut Connection) -> String {
+pub async fn read_response(connection: &mut (impl AsyncRead + Unpin)) -> String {
     let mut text = String::new();
     while !text.ends_with("\r\n\r\n") {
         let byte = timeout(PATIENCE, connection.read_u8()).await;

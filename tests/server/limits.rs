@@ -1,11 +1,16 @@
 //! Requests that are too large, and clients that are too slow or too many.
 
-use futures::future::join_all;
+use std::time::Duration;
+
+use futures::future::{join_all, select_all};
 use serde_json::Value;
-use tokio::net::TcpStream;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
 use crate::harness::{
-    REVIEW, Server, admit_on, assert_patches, head, read_response, send, wait_for_close,
+    PATIENCE, REVIEW, Server, admit_on, assert_patches, head, read_response, send, wait_for_close,
 };
 
 const MIB: usize = 1024 * 1024;
@@ -102,4 +107,30 @@ async fn idle_connections_up_to_the_limit_do_not_lock_a_newcomer_out() {
     admit_on(&mut idle[0]).await;
     admit_on(&mut idle[2]).await;
     assert_eq!(server.admin_get("/readyz").await.0, 200);
+}
+
+#[tokio::test]
+async fn past_the_limit_a_busy_connection_is_asked_to_close_and_loses_no_request() {
+    // The admin port has the same listener, and a limit that a few cheap requests can reach.
+    const ADMIN_LIMIT: usize = 64;
+    let server = Server::start(&[]).await;
+    let use_until_asked_to_close = async || {
+        let mut connection = TcpStream::connect(server.admin).await.unwrap();
+        loop {
+            send(
+                &mut connection,
+                "GET /healthz HTTP/1.1\r\nhost: podtailor\r\n\r\n",
+            )
+            .await;
+            if read_response(&mut connection)
+                .await
+                .contains("connection: close")
+            {
+                return;
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let clients = (0..=ADMIN_LIMIT).map(|_| Box::pin(use_until_asked_to_close()));
+    timeout(PATIENCE, select_all(clients)).await.unwrap();
 }

@@ -1,5 +1,7 @@
 //! Certificates from files, the throwaway one, and clients' certificates.
 
+use std::time::Duration;
+
 use reqwest::Identity;
 use tempfile::TempDir;
 
@@ -56,6 +58,19 @@ async fn a_mismatched_or_half_written_pair_leaves_the_last_good_one_in_place() {
         server.admit(next.client()).await
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_replica_is_not_ready_while_its_certificate_has_expired() {
+    let server = Server::start(&[]).await;
+    server.mount(&server.authority.issue_for(Duration::from_secs(6)));
+    let reason = server.wait_for_readyz(503).await;
+    assert!(
+        reason.contains("a certificate that has not expired"),
+        "{reason}"
+    );
+    server.mount(&server.authority.issue());
+    server.wait_for_readyz(200).await;
 }
 
 #[tokio::test]

@@ -9,18 +9,50 @@ use super::{
     claim::{Holder, Key, Phase},
     inventory::Inventory,
     pods,
-    topology::{Node, Reach},
 };
-use crate::rules::Pool;
+use crate::{
+    model::{
+        pod,
+        scheduling::{ByReach, Constraints, Node, Place, Reach},
+    },
+    rules::Pool,
+};
+
+/// Karpenter disregards a local volume's node. For a pod that waits for room there, it would add
+/// a node that the pod cannot use.
+const KARPENTER_LABEL: &str = "karpenter.sh/nodepool";
 
 /// One pod's search for its caches.
 pub struct Choice<'a> {
     inventory: &'a Inventory,
     pod: &'a Value,
+    constraints: Constraints<'a>,
     holder: &'a Holder,
+    /// `None` for a pod that is held to one node.
+    pub node_pool: Option<String>,
     mounted: HashSet<&'a str>,
-    /// Where the pod can run with the volumes that it has so far.
-    nodes: OnceLock<Vec<&'a Node>>,
+    places: OnceLock<Places<'a>>,
+}
+
+/// Where the pod can run, with the volumes that it has so far.
+#[derive(Clone)]
+struct Places<'a> {
+    nodes: Vec<&'a Node>,
+    /// No node suits the pod, so it waits for an autoscaler whatever it is lent.
+    needs_new_node: bool,
+    /// The zones that its volumes leave to such a node; `None` for any.
+    zones: Option<Vec<&'a str>>,
+}
+
+impl<'a> Places<'a> {
+    fn narrow_to(&mut self, reach: &'a Reach) {
+        if !reach.is_everywhere() {
+            self.nodes.retain(|node| reach.includes(node));
+            let mut zones = reach.zones();
+            zones.retain(|zone| self.zones.as_ref().is_none_or(|left| left.contains(zone)));
+            self.zones = Some(zones);
+        }
+    }
 }
 
 impl<'a> Choice<'a> {
@@ -28,73 +60,120 @@ impl<'a> Choice<'a> {
         Self {
             inventory,
             pod,
+            constraints: Constraints::of(pod),
             holder,
+            node_pool: pod::held_to(pod).is_none().then(|| pods::node_pool(pod)),
             mounted: inventory.mounted(),
-            nodes: OnceLock::new(),
+            places: OnceLock::new(),
         }
     }
 
     /// The claim that the runner holds already, then its key's from the most recently used, then the spares.
     pub fn candidates(&self, pool: &Pool, key: &Key) -> Vec<&'a Claim> {
         let claims = self.inventory.claims_of(&pool.name).map(AsRef::as_ref);
-        let mut claims: Vec<_> = claims
-            .filter(|claim| self.allows(claim, pool, key))
-            .collect();
-        claims.sort_by_key(|claim| (claim.holder.is_none(), Reverse(claim.last_used)));
+        let mut claims = self.within_reach(claims.filter(|claim| self.may_take(claim, pool, key)));
+        claims.sort_by_key(|claim| {
+            (
+                claim.holder.is_none(),
+                Reverse(claim.last_used),
+                &claim.name,
+            )
+        });
         claims
     }
 
     pub fn allows(&self, claim: &Claim, pool: &Pool, key: &Key) -> bool {
+        self.may_take(claim, pool, key) && !self.within_reach([claim].into_iter()).is_empty()
+    }
+
+    fn may_take(&self, claim: &Claim, pool: &Pool, key: &Key) -> bool {
         let is_free = match &claim.holder {
             Some(holder) => holder == self.holder,
             // A pod may be stored after its runner has gone and its claim was freed.
             None => !self.mounted.contains(claim.name.as_str()),
         };
-        let is_in_reach = |reach: &Reach| {
-            reach.is_everywhere() || self.nodes().iter().any(|node| reach.includes(node))
-        };
         is_free
             && claim.phase == Phase::Bound
             && claim.suits(pool)
             && (claim.key.is_none() || claim.has_key(&key.digest))
-            && (self.inventory.volume_of(claim)).is_some_and(|volume| is_in_reach(&volume.reach))
+    }
+
+    fn within_reach<'c>(&self, claims: impl Iterator<Item = &'c Claim>) -> Vec<&'c Claim> {
+        let reach = |claim: &'c Claim| Some((claim, &self.inventory.volume_of(claim)?.reach));
+        let (found, restricted): (Vec<_>, Vec<_>) = claims
+            .filter_map(reach)
+            .partition(|(_, reach)| reach.is_everywhere());
+        let mut found: Vec<_> = found.into_iter().map(|(claim, _)| claim).collect();
+        if restricted.is_empty() {
+            return found;
+        }
+        let Places {
+            nodes,
+            needs_new_node,
+            ..
+        } = self.places();
+        let restricted = restricted.into_iter();
+        if *needs_new_node {
+            let usable = restricted.filter(|(claim, reach)| self.suits_a_new_node(claim, reach));
+            found.extend(usable.map(|(claim, _)| claim));
+        } else {
+            let avoids_local = self.node_pool.is_some()
+                && nodes
+                    .iter()
+                    .any(|node| node.labels.contains_key(KARPENTER_LABEL));
+            let usable = restricted.filter(|(_, reach)| !(avoids_local && reach.is_local()));
+            let mut usable: ByReach<'_, _> = usable
+                .map(|(claim, reach)| (Place::Reach(reach), claim))
+                .collect();
+            found.extend(usable.take_all(nodes.iter().copied()));
+        }
+        found
+    }
+
+    /// An autoscaler adds the pod's node in the zone of its volumes.
+    fn suits_a_new_node(&self, claim: &Claim, reach: &Reach) -> bool {
+        let left = self.places().zones.as_ref();
+        let is_allowed = |zone: &&str| {
+            self.constraints.allow_zone(zone) && left.is_none_or(|left| left.contains(zone))
+        };
+        (self.node_pool.as_ref()).is_some_and(|node_pool| claim.has_served(node_pool))
+            && reach.zones().iter().any(is_allowed)
     }
 
     /// The pod's next claim must share a node with this one.
-    pub fn settle_on(&mut self, claim: &Claim) {
-        if let Some(volume) = self.inventory.volume_of(claim)
-            && !volume.reach.is_everywhere()
-        {
-            let nodes = self.nodes().iter().copied();
-            let nodes: Vec<_> = nodes.filter(|node| volume.reach.includes(node)).collect();
-            self.nodes = nodes.into();
+    pub fn add(&mut self, claim: &Claim) {
+        if let Some(volume) = self.inventory.volume_of(claim) {
+            let mut places = self.places().clone();
+            places.narrow_to(&volume.reach);
+            self.places = places.into();
         }
     }
 
     /// The one node that is left to the pod, if so.
     pub fn node(&self) -> Option<&'a str> {
-        match self.nodes() {
+        match self.places().nodes[..] {
             [node] => Some(&node.name),
             _ => None,
         }
     }
 
-    fn nodes(&self) -> &[&'a Node] {
-        self.nodes.get_or_init(|| {
-            let Inventory {
-                namespace, volumes, ..
-            } = self.inventory;
-            let own_volumes: Vec<_> = pods::claims_of(self.pod)
-                .filter_map(|claim| {
-                    let mut volumes = volumes.values();
-                    volumes.find(|volume| volume.belongs_to(namespace, claim) == Some(true))
-                })
-                .collect();
+    fn places(&self) -> &Places<'a> {
+        self.places.get_or_init(|| {
             let nodes = self.inventory.nodes.values().map(AsRef::as_ref);
-            nodes
-                .filter(|node: &&Node| node.accepts(self.pod))
-                .filter(|node| own_volumes.iter().all(|volume| volume.reach.includes(node)))
-                .collect()
+            let nodes: Vec<_> = nodes.filter(|node| self.constraints.allow(node)).collect();
+            let mut places = Places {
+                needs_new_node: nodes.is_empty(),
+                nodes,
+                zones: None,
+            };
+            let own_claims: HashSet<_> = pods::claims_of(self.pod).collect();
+            for volume in self.inventory.volumes.values() {
+                let claim = volume.claim_in(&self.inventory.namespace);
+                if claim.is_some_and(|claim| own_claims.contains(claim)) {
+                    places.narrow_to(&volume.reach);
+                }
+            }
+            places
         })
     }
 }
@@ -104,7 +183,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::caches::fixtures::{World, holder, pool};
+    use crate::controllers::caches::fixtures::{World, ZONE, holder, pool};
 
     fn candidates(world: &World, spec: &Value) -> Vec<String> {
         let (pod, holder) = (json!({"spec": spec}), holder("me"));
@@ -155,13 +234,54 @@ mod tests {
             (json!({"nodeName": "a"}), &["on-a", "shared"]),
             (json!({"nodeName": "unseen"}), &["shared"]),
             (
-                json!({"nodeSelector": {"zone": "zone-b"}}),
+                json!({"nodeSelector": {ZONE: "zone-b"}}),
                 &["in-b", "on-b", "shared"],
             ),
             (dataset, &["on-a", "shared"]),
         ] {
             assert_eq!(candidates(&world, &spec), expected, "{spec}");
         }
+    }
+
+    #[test]
+    fn with_no_node_to_run_on_a_pod_is_lent_a_zonal_claim_that_its_node_pool_can_reach() {
+        let gpu = json!({"nodeSelector": {"pool": "gpu"}});
+        let node_pool = |spec: &Value| Some(pods::node_pool(&json!({"spec": spec})));
+        let mut world = World::new();
+        world.claim("warm", "zone-a").used("mine", 20).node_pool = node_pool(&gpu);
+        world.claim("unrecorded", "zone-b").used("mine", 10);
+        world.claim("made-for-it", "zone-a").node_pool = node_pool(&gpu);
+        world
+            .claim("of-another-pool", "zone-a")
+            .used("mine", 30)
+            .node_pool = node_pool(&json!({}));
+        world.claim("any-spare", "zone-a");
+        world.claim("local", "a").used("mine", 30);
+        assert_eq!(
+            candidates(&world, &gpu),
+            ["warm", "unrecorded", "made-for-it"]
+        );
+        assert!(
+            candidates(
+                &world,
+                &json!({"nodeSelector": {"pool": "gpu", ZONE: "zone-a"}})
+            )
+            .is_empty()
+        );
+        assert!(candidates(&world, &json!({"nodeName": "unseen"})).is_empty());
+    }
+
+    #[test]
+    fn under_karpenter_a_local_claim_goes_only_to_a_pod_that_is_held_to_its_node() {
+        let mut world = World::new();
+        world.node("k", &json!({"labels": {KARPENTER_LABEL: "default"}}));
+        world.claim("local", "k");
+        world.claim("zonal", "zone-k");
+        assert_eq!(candidates(&world, &json!({})), ["zonal"]);
+        assert_eq!(
+            candidates(&world, &json!({"nodeName": "k"})),
+            ["local", "zonal"]
+        );
     }
 
     #[test]
@@ -172,7 +292,7 @@ mod tests {
         world.claim("on-b", "b");
         let (pod, holder) = (json!({}), holder("me"));
         let mut choice = Choice::new(&world, &pod, &holder);
-        choice.settle_on(&world.claims["npm"]);
+        choice.add(&world.claims["npm"]);
         let claims = choice.candidates(&pool(), &Key::of("mine"));
         assert_eq!(claims, [&*world.claims["on-b"]]);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::storage::Origin;
+use super::{pods::JobPod, storage::Origin};
 use crate::{
     cluster::store::{Source, Trim},
     engine::Want,
@@ -14,15 +14,17 @@ use crate::{
     text::json::Json,
 };
 
-const CACHE_LABEL: &str = "podtailor.dev/cache";
+pub const CACHE_LABEL: &str = "podtailor.dev/cache";
 const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 const KEY: &str = "podtailor.dev/key";
 const KEY_DIGEST: &str = "podtailor.dev/key-sha256";
 const HOLDER: &str = "podtailor.dev/holder";
 const HOLDER_UID: &str = "podtailor.dev/holder-uid";
+const HOLDER_NAMESPACE: &str = "podtailor.dev/holder-namespace";
 const LAST_USED: &str = "podtailor.dev/last-used";
 const NODE: &str = "podtailor.dev/node";
 const MADE_FOR: &str = "podtailor.dev/made-for";
+const NODE_POOL: &str = "podtailor.dev/node-pool-sha256";
 const COOL_DOWN: &str = "podtailor.dev/cool-down";
 const MAX_IDLE: &str = "podtailor.dev/max-idle";
 /// The scheduler's signal to a provisioner, which never looks for the pod behind it.
@@ -50,6 +52,10 @@ pub struct Claim {
     pub node: Option<String>,
     /// The UID of the workflow pod whose miss it answers.
     pub made_for: Option<String>,
+    /// The [`super::pods::node_pool`] of the pod that it was made for, or last lent to.
+    pub node_pool: Option<String>,
+    /// A provisioner that has no room on the node takes this annotation off.
+    pub has_selected_node: bool,
     /// These two outlive the rule that set them.
     pub cool_down: Duration,
     pub max_idle: Duration,
@@ -75,6 +81,8 @@ pub struct Key {
 pub struct Holder {
     pub name: String,
     pub uid: String,
+    /// If it is not the claim's.
+    pub namespace: Option<String>,
 }
 
 impl Key {
@@ -124,11 +132,14 @@ impl Trim for Claim {
             holder: has_any(&[HOLDER, HOLDER_UID]).then(|| Holder {
                 name: text(HOLDER),
                 uid: text(HOLDER_UID),
+                namespace: note(HOLDER_NAMESPACE).map(str::to_owned),
             }),
             created: metadata["creationTimestamp"].text().parse().ok()?,
             last_used: note(LAST_USED).and_then(|time| time.parse().ok()),
             node: note(NODE).map(str::to_owned),
             made_for: note(MADE_FOR).map(str::to_owned),
+            node_pool: note(NODE_POOL).map(str::to_owned),
+            has_selected_node: note(SELECTED_NODE).is_some(),
             cool_down: duration(COOL_DOWN).unwrap_or(Pool::DEFAULT_COOL_DOWN),
             max_idle: duration(MAX_IDLE).unwrap_or(Pool::DEFAULT_MAX_IDLE),
         })
@@ -144,6 +155,12 @@ impl Claim {
         self.key.as_ref().is_some_and(|key| key.digest == digest)
     }
 
+    /// Whether a pod of `node_pool` may have it while none of that pool's nodes exists. The pod would
+    /// wait for ever if the pool could not grow in the volume's zone, so there must be a sign that it can.
+    pub fn has_served(&self, node_pool: &str) -> bool {
+        (self.node_pool.as_ref()).map_or(self.key.is_some(), |own| own == node_pool)
+    }
+
     /// False once the rule asks for a larger size or another class.
     pub fn suits(&self, pool: &Pool) -> bool {
         let class = pool.storage_class_name.as_ref();
@@ -156,13 +173,14 @@ fn prefix(cache: &str) -> String {
 }
 
 /// A new claim. A name is never used twice, since some provisioners name a directory after it.
-pub fn manifest(pool: &Pool, origin: &Origin, made_for: Option<&str>, random: u64) -> Value {
+pub fn manifest(pool: &Pool, origin: &Origin, made_for: Option<&JobPod>, random: u64) -> Value {
     let mut annotations = periods(pool);
     let selected_node = origin.node.as_deref().filter(|_| origin.selects_node);
     for (key, value) in [
         (NODE, origin.node.as_deref()),
         (SELECTED_NODE, selected_node),
-        (MADE_FOR, made_for),
+        (MADE_FOR, made_for.map(|pod| pod.uid.as_str())),
+        (NODE_POOL, made_for.and_then(|pod| pod.node_pool.as_deref())),
     ] {
         if let Some(value) = value {
             annotations[key] = value.into();
@@ -191,6 +209,7 @@ pub fn taking(
     key: &Key,
     holder: &Holder,
     node: Option<&str>,
+    node_pool: Option<&str>,
     now: Timestamp,
 ) -> Value {
     let mut annotations = periods(pool);
@@ -198,6 +217,8 @@ pub fn taking(
     annotations[KEY_DIGEST] = key.digest.as_str().into();
     annotations[HOLDER] = holder.name.as_str().into();
     annotations[HOLDER_UID] = holder.uid.as_str().into();
+    annotations[HOLDER_NAMESPACE] = holder.namespace.as_deref().into();
+    annotations[NODE_POOL] = node_pool.into();
     annotations[LAST_USED] = stamp(now);
     if let Some(node) = node {
         annotations[NODE] = node.into();
@@ -207,7 +228,7 @@ pub fn taking(
 
 /// The annotations that free a claim.
 pub fn freeing(now: Timestamp) -> Value {
-    json!({HOLDER: null, HOLDER_UID: null, LAST_USED: stamp(now)})
+    json!({HOLDER: null, HOLDER_UID: null, HOLDER_NAMESPACE: null, LAST_USED: stamp(now)})
 }
 
 /// The annotations that let a claim be looked after when its rule is gone.
@@ -267,11 +288,14 @@ mod tests {
             holder: Some(Holder {
                 name: "runner-1".into(),
                 uid: "runner-uid".into(),
+                namespace: None,
             }),
             created: time(10),
             last_used: Some(time(20)),
             node: Some("node-a".into()),
             made_for: Some("pod-uid".into()),
+            node_pool: None,
+            has_selected_node: false,
             cool_down: Duration::from_secs(90),
             max_idle: Duration::from_hours(48),
         };
@@ -287,9 +311,13 @@ mod tests {
             ..pool()
         };
         let origin = Origin::default();
-        let mut made = manifest(&pool, &origin, Some("pod-uid"), 0x0123_4567_89ab_cdef);
+        let missed = JobPod {
+            uid: "pod-uid".into(),
+            ..JobPod::default()
+        };
+        let mut made = manifest(&pool, &origin, Some(&missed), 0x0123_4567_89ab_cdef);
         let (key, holder) = (claim.key.unwrap(), claim.holder.unwrap());
-        let taken = taking(&pool, &key, &holder, Some("node-a"), time(20));
+        let taken = taking(&pool, &key, &holder, Some("node-a"), None, time(20));
         json_patch::merge(&mut made["metadata"]["annotations"], &taken);
         for part in ["name", "labels", "annotations"] {
             assert_eq!(made["metadata"][part], stored()["metadata"][part]);

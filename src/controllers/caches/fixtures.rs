@@ -18,6 +18,8 @@ use crate::{
     rules::Pool,
 };
 
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
 pub fn time(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
@@ -38,6 +40,7 @@ pub fn holder(name: &str) -> Holder {
     Holder {
         name: name.into(),
         uid: format!("uid-{name}"),
+        namespace: None,
     }
 }
 
@@ -64,12 +67,21 @@ impl World {
             ..Inventory::default()
         });
         for name in ["a", "b"] {
-            let labels = json!({HOSTNAME_LABEL: name, "zone": format!("zone-{name}")});
-            let node = Trim::trim(&json!({"metadata": {"name": name, "labels": labels}}));
-            put(&mut world.0.nodes, name, node.unwrap());
+            world.node(name, &json!({}));
         }
         world.class("fast", &json!({}));
         world
+    }
+
+    pub fn node(&mut self, name: &str, changes: &Value) {
+        let mut metadata =
+            json!({"name": name, "labels": {HOSTNAME_LABEL: name, ZONE: format!("zone-{name}")}});
+        json_patch::merge(&mut metadata, changes);
+        put(
+            &mut self.0.nodes,
+            name,
+            Trim::trim(&json!({"metadata": metadata})).unwrap(),
+        );
     }
 
     pub fn class(&mut self, name: &str, changes: &Value) {
@@ -81,7 +93,7 @@ impl World {
     /// `place` is a node, a zone, or `anywhere`.
     pub fn volume(&mut self, name: &str, place: &str, claim: Option<&str>) {
         let key = if place.starts_with("zone-") {
-            "zone"
+            ZONE
         } else {
             HOSTNAME_LABEL
         };
@@ -118,6 +130,8 @@ impl World {
             last_used: None,
             node: None,
             made_for: None,
+            node_pool: None,
+            has_selected_node: true,
             cool_down: Pool::DEFAULT_COOL_DOWN,
             max_idle: Pool::DEFAULT_MAX_IDLE,
         };
@@ -137,6 +151,7 @@ impl World {
             node: Some(node.into()),
             claims: Vec::new(),
             misses: vec![("cargo".into(), Want::digest(key))],
+            node_pool: Some("pool".into()),
         };
         put(&mut self.0.job_pods, name, pod)
     }

@@ -6,19 +6,20 @@ use std::{
     time::Duration,
 };
 
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
     Claim,
     pods::{JobPod, Runner},
     storage::{Class, Volume},
-    topology::{Node, Reach},
 };
 use crate::{
     cluster::{
         Cluster,
-        store::{ByName, Scope, Store, Trim, Unlisted},
+        store::{ByName, Scope, Source, Store, Trim, Unlisted},
     },
+    model::scheduling::Node,
     runtime::Gate,
 };
 
@@ -51,14 +52,19 @@ impl Inventory {
         self.nodes.get(name?).map(Arc::as_ref)
     }
 
-    pub fn has_node_in(&self, reach: &Reach) -> bool {
-        self.nodes.values().any(|node| reach.includes(node))
-    }
-
     /// The names of the claims that a job's pod mounts.
     pub fn mounted(&self) -> HashSet<&str> {
         let claims = self.job_pods.values().flat_map(|pod| &pod.claims);
         claims.map(String::as_str).collect()
+    }
+}
+
+impl Trim for Node {
+    const WATCH: &'static str = "cache-nodes";
+    const SOURCE: Source = Source::NODES;
+
+    fn trim(node: &Value) -> Option<Self> {
+        Some(Self::of(node))
     }
 }
 
@@ -107,6 +113,11 @@ impl Inventories {
         self.volumes.listed().await;
         self.classes.listed().await;
         self.nodes.listed().await;
+    }
+
+    /// Whether the watches of pods are connected, so that a pod which they lack is most likely gone.
+    pub fn sees_pods(&self) -> bool {
+        self.runners.is_current() && self.job_pods.is_current()
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {

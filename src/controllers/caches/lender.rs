@@ -14,19 +14,20 @@ use prometheus_client::{
 };
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
+use tracing::info;
 
 use super::{
-    Claim, Store,
+    Claim,
     choice::Choice,
     claim::{self, Holder, Key},
     inventory::{Inventories, Inventory},
     pools::Pools,
-    store,
+    requests::{self, Requests},
 };
 use crate::{
     cluster::client::explain,
-    engine::{Loans, Want},
-    model::facts::Facts,
+    engine::{Loan, Loans, Want},
+    model::{facts::Facts, pod},
     reload::Live,
     rules::Pool,
 };
@@ -56,7 +57,7 @@ pub struct Lender {
 /// What stays the same for all of a pod's caches.
 struct Visit<'a> {
     choice: Choice<'a>,
-    store: Store,
+    requests: Requests,
     holder: &'a Holder,
     is_dry_run: bool,
     deadline: Instant,
@@ -100,8 +101,20 @@ impl Lender {
             };
             if !borrower.is_dry_run {
                 self.admissions.get_or_create(&[("result", label)]).inc();
+                info!(
+                    namespace = borrower.namespace,
+                    pod = pod::name(borrower.pod),
+                    cache = want.pool.name,
+                    claim = result.as_ref().ok().map(|claim| &claim.name),
+                    result = label,
+                    "cache"
+                );
             }
-            (want.pool.name.clone(), result.map(|claim| claim.name))
+            let loan = result.map(|claim| Loan {
+                is_warm: claim.key.is_some(),
+                claim: claim.name,
+            });
+            (want.pool.name.clone(), loan)
         });
         loans.collect()
     }
@@ -120,10 +133,11 @@ impl Lender {
         let holder = Holder {
             name: runner.name.clone(),
             uid: runner.uid.clone(),
+            namespace: (runner.namespace != borrower.namespace).then(|| runner.namespace.clone()),
         };
         let mut visit = Visit {
             choice: Choice::new(inventory, borrower.pod, &holder),
-            store: Store::new(self.client.clone(), borrower.namespace),
+            requests: Requests::new(self.client.clone(), borrower.namespace),
             holder: &holder,
             is_dry_run: borrower.is_dry_run,
             deadline: Instant::now() + PATIENCE.min(borrower.time_left),
@@ -138,7 +152,7 @@ impl Lender {
                 Err(reason) => Err(reason.clone()),
             };
             if let Ok(claim) = &result {
-                visit.choice.settle_on(claim);
+                visit.choice.add(claim);
             }
             results.push(result);
         }
@@ -169,24 +183,36 @@ impl Lender {
         pool: &Pool,
         key: &Key,
         visit: &Visit<'_>,
-    ) -> Result<Option<Claim>, store::Error> {
-        let Visit { choice, store, .. } = visit;
+    ) -> Result<Option<Claim>, requests::Error> {
+        let Visit {
+            choice, requests, ..
+        } = visit;
         for candidate in choice.candidates(pool, key) {
             if visit.is_dry_run {
                 return Ok(Some(candidate.clone()));
             }
-            let Some(bid) = self.bids.place(store.namespace(), candidate, visit.holder) else {
+            let Some(bid) = self
+                .bids
+                .place(requests.namespace(), candidate, visit.holder)
+            else {
                 continue;
             };
-            let taking = claim::taking(pool, key, visit.holder, choice.node(), Timestamp::now());
+            let taking = claim::taking(
+                pool,
+                key,
+                visit.holder,
+                choice.node(),
+                choice.node_pool.as_deref(),
+                Timestamp::now(),
+            );
             let mut latest = Some(candidate.clone());
             while let Some(claim) = latest {
-                if store.annotate(&claim, &taking).await? {
+                if requests.annotate(&claim, &taking).await? {
                     bid.keep();
                     return Ok(Some(claim));
                 }
                 // The change may be harmless, or this runner's own through another replica.
-                let current = store.claim(&claim.name).await?;
+                let current = requests.claim(&claim.name).await?;
                 latest = current.filter(|claim| choice.allows(claim, pool, key));
             }
             // A spare that went to another key, or a claim that went to another runner.

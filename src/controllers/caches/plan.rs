@@ -4,7 +4,13 @@ mod growth;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, collections::HashSet, fmt, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -12,10 +18,14 @@ use super::{
     Claim,
     claim::Phase,
     inventory::Inventory,
+    pods::JobPod,
     pools::Pools,
     storage::{Origin, Shortage},
 };
-use crate::rules::Pool;
+use crate::{
+    model::scheduling::{ByReach, Place},
+    rules::Pool,
+};
 
 /// Longer than any healthy provisioner takes. The claim then makes way for a fresh attempt.
 const BINDING_PATIENCE: Duration = Duration::from_mins(10);
@@ -24,7 +34,7 @@ const BINDING_PATIENCE: Duration = Duration::from_mins(10);
 pub struct Plan {
     /// Held claims whose pods are not in the inventory, each with its cool-down.
     /// They may only be undelivered, so this is a reason to look, not to free.
-    pub deserted: Vec<(Arc<Claim>, Duration)>,
+    pub holder_gone: Vec<(Arc<Claim>, Duration)>,
     /// Claims that record a shorter `maxIdle` than their rule now has.
     pub extend: Vec<(Arc<Claim>, Arc<Pool>)>,
     pub delete: Vec<(Arc<Claim>, Reason)>,
@@ -36,8 +46,8 @@ pub struct Plan {
 pub struct Order {
     pub pool: Arc<Pool>,
     pub origin: Origin,
-    /// The UID of the pod that missed.
-    pub made_for: Option<String>,
+    /// The pod that missed.
+    pub made_for: Option<Arc<JobPod>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +56,15 @@ pub enum Reason {
     Replaced,
     NodeGone,
     VolumeGone,
+    NoRoom,
     NeverBound,
+}
+
+impl Reason {
+    /// Whether it rests on other objects than the claim, which a precondition does not cover.
+    pub fn needs_current_lists(self) -> bool {
+        matches!(self, Self::Replaced | Self::NodeGone)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -56,6 +74,7 @@ impl fmt::Display for Reason {
             Self::Replaced => "the pool is full, and a job missed",
             Self::NodeGone => "its node is gone",
             Self::VolumeGone => "its volume is gone, or went to another claim",
+            Self::NoRoom => "the provisioner has no room on its node",
             Self::NeverBound => "it was never bound",
         })
     }
@@ -67,41 +86,117 @@ pub struct Situation<'a> {
     pub pools: &'a Pools,
     /// A source of rules is broken, so a pool's real bound may be higher than it seems.
     pub has_broken_rules: bool,
+    /// The static volumes that claims have asked for.
+    pub asked_for: &'a HashSet<String>,
+    /// Each class and node for which the provisioner lately had no room.
+    pub without_room: &'a HashSet<(String, String)>,
     pub now: Timestamp,
+}
+
+/// What is gathered once for all pools, so that a plan takes linear time.
+struct Survey<'a> {
+    by_cache: HashMap<&'a str, Vec<&'a Arc<Claim>>>,
+    /// The claims that a job's pod mounts.
+    mounted: HashSet<&'a str>,
+    /// The UIDs of the jobs' pods.
+    live: HashSet<&'a str>,
+}
+
+impl Survey<'_> {
+    /// Without such a claim, the miss would be answered again.
+    fn answers_a_live_miss(&self, claim: &Claim) -> bool {
+        (claim.made_for.as_deref()).is_some_and(|uid| self.live.contains(uid))
+    }
+
+    fn claims_of(&self, pool: &Pool) -> &[&Arc<Claim>] {
+        self.by_cache
+            .get(pool.name.as_str())
+            .map_or(&[], Vec::as_slice)
+    }
 }
 
 pub fn plan(situation: &Situation<'_>) -> Plan {
     let Situation {
         inventory, pools, ..
     } = situation;
-    let (mut plan, mounted) = (Plan::default(), inventory.mounted());
-    let kept = situation.kept_spares();
+    let mut survey = Survey {
+        by_cache: HashMap::new(),
+        mounted: inventory.mounted(),
+        live: inventory
+            .job_pods
+            .values()
+            .map(|pod| pod.uid.as_str())
+            .collect(),
+    };
     for claim in inventory.claims.values() {
-        let pool = pools.get(&claim.cache);
-        if claim.phase == Phase::Terminating || mounted.contains(claim.name.as_str()) {
+        survey.by_cache.entry(&claim.cache).or_default().push(claim);
+    }
+    let kept: HashSet<_> = pools
+        .all()
+        .flat_map(|pool| kept_spares(pool, &survey))
+        .collect();
+    let (mut plan, without_node) = (Plan::default(), claims_without_node(inventory));
+    for claim in inventory.claims.values() {
+        let (name, pool) = (claim.name.as_str(), pools.get(&claim.cache));
+        if claim.phase == Phase::Terminating || survey.mounted.contains(name) {
             continue;
         }
         if let Some(holder) = &claim.holder {
             let runner = inventory.runners.get(&holder.name);
             if runner.is_none_or(|runner| runner.uid != holder.uid) {
                 let cool_down = pool.map_or(claim.cool_down, |pool| pool.cool_down);
-                plan.deserted.push((claim.clone(), cool_down));
+                plan.holder_gone.push((claim.clone(), cool_down));
             }
-        } else if let Some(reason) = situation.fault_of(claim) {
+        } else if let Some(reason) = situation.fault_of(claim, without_node.contains(name)) {
             plan.delete.push((claim.clone(), reason));
         } else if let Some(pool) = pool.filter(|pool| pool.max_idle > claim.max_idle) {
             plan.extend.push((claim.clone(), pool.clone()));
         } else if situation.time_since(claim.idle_since()) >= claim.max_idle
-            && !kept.contains(claim.name.as_str())
-            && !situation.answers_a_live_miss(claim)
+            && !kept.contains(name)
+            && !survey.answers_a_live_miss(claim)
         {
             plan.delete.push((claim.clone(), Reason::Idle));
         }
     }
-    for pool in pools.all() {
-        growth::grow(pool, situation, &mounted, &mut plan);
-    }
+    growth::grow_all(situation, &survey, &mut plan);
     plan
+}
+
+/// Those of a local volume that no node reaches, and those that wait for a node that is gone.
+fn claims_without_node(inventory: &Inventory) -> HashSet<&str> {
+    let (mut gone, mut doubtful) = (HashSet::new(), Vec::new());
+    for claim in inventory.claims.values() {
+        let (name, node) = (claim.name.as_str(), inventory.node(claim.node.as_ref()));
+        match inventory.volume_of(claim).map(|volume| &volume.reach) {
+            // Trying the recorded node first mostly saves a walk over all of them.
+            Some(reach) if reach.is_local() && !node.is_some_and(|node| reach.includes(node)) => {
+                doubtful.push((Place::Reach(reach), name));
+                gone.insert(name);
+            }
+            None if claim.phase == Phase::Pending && claim.node.is_some() && node.is_none() => {
+                gone.insert(name);
+            }
+            _ => {}
+        }
+    }
+    if !doubtful.is_empty() {
+        let nodes = inventory.nodes.values().map(AsRef::as_ref);
+        for reached in ByReach::from_iter(doubtful).take_all(nodes) {
+            gone.remove(reached);
+        }
+    }
+    gone
+}
+
+/// The pool's newest `spare` spares, which would only be made again if they went.
+fn kept_spares<'a>(pool: &Pool, survey: &'a Survey<'_>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let claims = survey.claims_of(pool).iter().map(|claim| &***claim);
+    let mut spares: Vec<&Claim> = claims.filter(|claim| is_spare(claim, pool)).collect();
+    spares.sort_by_key(|claim| Reverse(claim.created));
+    spares
+        .into_iter()
+        .take(pool.spare)
+        .map(|claim| claim.name.as_str())
 }
 
 impl Situation<'_> {
@@ -110,50 +205,29 @@ impl Situation<'_> {
     }
 
     /// Why the claim will never serve a job.
-    fn fault_of(&self, claim: &Claim) -> Option<Reason> {
+    fn fault_of(&self, claim: &Claim, is_node_gone: bool) -> Option<Reason> {
         let inventory = self.inventory;
-        let (volume, node) = (inventory.volume_of(claim), claim.node.as_ref());
         let is_pending = claim.phase == Phase::Pending;
-        let is_node_gone = match volume.map(|volume| &volume.reach) {
-            // Trying the recorded node first saves a walk over all of them.
-            Some(reach)
-                if inventory
-                    .node(node)
-                    .is_some_and(|node| reach.includes(node)) =>
-            {
-                false
-            }
-            Some(reach) => reach.is_local() && !inventory.has_node_in(reach),
-            None => is_pending && node.is_some() && inventory.node(node).is_none(),
-        };
+        let volume = inventory.volume_of(claim);
         let is_ours =
             volume.and_then(|volume| volume.belongs_to(&inventory.namespace, &claim.name));
+        // The provisioner has handed the claim back to a scheduler, which sees no pod for it.
+        let is_handed_back = claim.volume.is_none()
+            && claim.node.is_some()
+            && !claim.has_selected_node
+            && (inventory.classes.get(&claim.class))
+                .is_some_and(|class| class.needs_selected_node());
         if claim.phase == Phase::Lost || (is_pending && is_ours == Some(false)) {
             Some(Reason::VolumeGone)
         } else if is_node_gone {
             Some(Reason::NodeGone)
+        } else if is_pending && is_handed_back {
+            Some(Reason::NoRoom)
         } else if is_pending && self.time_since(claim.created) >= BINDING_PATIENCE {
             Some(Reason::NeverBound)
         } else {
             None
         }
-    }
-
-    /// Each pool's newest `spare` spares, which would only be made again if they went.
-    fn kept_spares(&self) -> HashSet<&str> {
-        let kept = self.pools.all().flat_map(|pool| {
-            let claims = self.inventory.claims_of(&pool.name);
-            let mut spares: Vec<_> = claims.filter(|claim| is_spare(claim, pool)).collect();
-            spares.sort_by_key(|claim| Reverse(claim.created));
-            spares.into_iter().take(pool.spare)
-        });
-        kept.map(|claim| claim.name.as_str()).collect()
-    }
-
-    /// Without such a claim, the miss would be answered again.
-    fn answers_a_live_miss(&self, claim: &Claim) -> bool {
-        let mut pods = self.inventory.job_pods.values();
-        (claim.made_for.as_ref()).is_some_and(|uid| pods.any(|pod| pod.uid == *uid))
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the pools need to know of runners and workflow pods.
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     cluster::store::{Source, Trim},
     engine::Want,
+    model::pod,
     text::json::Json,
 };
 
@@ -28,7 +29,7 @@ impl Trim for Runner {
 }
 
 /// A pod that the hooks made.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct JobPod {
     pub uid: String,
     pub created: Timestamp,
@@ -37,6 +38,8 @@ pub struct JobPod {
     /// The caches that it went without, each with its key's digest. This is how the leader learns
     /// of a miss that another replica saw.
     pub misses: Vec<(String, String)>,
+    /// Kept only for a pod that missed.
+    pub node_pool: Option<String>,
 }
 
 impl Trim for JobPod {
@@ -50,11 +53,21 @@ impl Trim for JobPod {
             created: metadata["creationTimestamp"].text().parse().ok()?,
             node: pod["spec"]["nodeName"].as_str().map(str::to_owned),
             claims: claims_of(pod).map(str::to_owned).collect(),
+            node_pool: Want::missed_by(pod).next().map(|_| node_pool(pod)),
             misses: Want::missed_by(pod)
                 .map(|(cache, digest)| (cache.to_owned(), digest.to_owned()))
                 .collect(),
         })
     }
+}
+
+/// Stands for the kind of node that an autoscaler would add for the pod: a digest of what selects it.
+pub fn node_pool(pod: &Value) -> String {
+    let (selector, devices) = (
+        &pod["spec"]["nodeSelector"],
+        pod::devices(pod).collect::<Vec<_>>(),
+    );
+    Want::digest(&json!([selector, pod::required_terms(pod), devices]).to_string())
 }
 
 pub fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {

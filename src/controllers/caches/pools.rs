@@ -36,6 +36,18 @@ impl Pools {
         }
     }
 
+    /// Just this one of them, or none if no rule names it.
+    pub fn only(&self, name: &str) -> Self {
+        let entry = self.by_name.get_key_value(name);
+        Self {
+            by_name: entry
+                .map(|(name, definition)| (name.clone(), definition.clone()))
+                .into_iter()
+                .collect(),
+            conflicts: Vec::new(),
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&Arc<Pool>> {
         self.by_name.get(name).map(|(pool, _)| pool)
     }

@@ -3,15 +3,18 @@
 //! For a `WaitForFirstConsumer` class, the volume controller never matches a static volume, and
 //! `selected-node` only starts a provisioner. So a static volume is asked for by its name.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
-use super::{
-    inventory::Inventory,
-    topology::{Node, Reach},
-};
+use super::inventory::Inventory;
 use crate::{
     cluster::store::{Source, Trim},
-    model::{pod, quantity::Quantity},
+    model::{
+        pod,
+        quantity::Quantity,
+        scheduling::{ByReach, Node, Place, Reach},
+    },
     rules::Pool,
     text::json::Json,
 };
@@ -52,6 +55,11 @@ impl Trim for Volume {
 }
 
 impl Volume {
+    pub fn claim_in(&self, namespace: &str) -> Option<&str> {
+        let (own_namespace, claim) = self.claim.as_ref()?;
+        (own_namespace == namespace).then_some(claim)
+    }
+
     /// `None` while it is nobody's.
     pub fn belongs_to(&self, namespace: &str, claim: &str) -> Option<bool> {
         let (own_namespace, own_claim) = self.claim.as_ref()?;
@@ -86,6 +94,13 @@ impl Trim for Class {
     }
 }
 
+impl Class {
+    /// Whether its provisioner acts only on a claim that selects a node.
+    pub fn needs_selected_node(&self) -> bool {
+        self.provisions && self.waits_for_node
+    }
+}
+
 /// Where a new claim's volume is to come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
@@ -108,52 +123,73 @@ pub enum Shortage {
     Volume(String),
     #[error("its class needs a node, and no runner has one yet")]
     Node,
+    #[error("the provisioner has no room on the node {0}")]
+    Room(String),
 }
 
-/// A static volume if there is one, as the scheduler would have it, and else a provisioned one.
-/// The volumes in `spoken_for` are asked for by claims that the inventory lacks.
-pub fn origin(
-    pool: &Pool,
-    node: Option<&Node>,
-    inventory: &Inventory,
-    spoken_for: &[String],
-) -> Result<Origin, Shortage> {
-    // Of several defaults, Kubernetes takes the newest, and of those the first by name.
-    let defaults = inventory.classes.values().filter(|class| class.is_default);
-    let default = defaults.rev().max_by_key(|class| &class.created);
-    let class_name = (pool.storage_class_name.as_deref())
-        .or(default.map(|class| class.name.as_str()))
-        .unwrap_or_default();
-    let is_asked_for = |name: &String| {
-        let mut claims = inventory.claims.values();
-        spoken_for.contains(name) || claims.any(|claim| claim.volume.as_ref() == Some(name))
-    };
-    let is_in_reach = |volume: &Volume| match node {
-        Some(node) => volume.reach.includes(node),
-        None => volume.reach.is_everywhere() || inventory.has_node_in(&volume.reach),
-    };
-    let volume = (inventory.volumes.iter())
-        .filter(|(_, volume)| volume.is_available && volume.class == class_name)
-        .filter(|(name, volume)| {
-            volume.size >= pool.size && is_in_reach(volume) && !is_asked_for(name)
-        })
-        .min_by_key(|(_, volume)| volume.size);
-    let mut origin = Origin {
-        class: class_name.to_owned(),
-        volume: volume.map(|(name, _)| name.clone()),
-        node: node.map(|node| node.name.clone()),
-        selects_node: false,
-    };
-    match inventory.classes.get(class_name) {
-        _ if volume.is_some() => {}
-        None if pool.storage_class_name.is_none() => return Err(Shortage::DefaultClass),
-        None if !class_name.is_empty() => return Err(Shortage::Class(origin.class)),
-        Some(class) if class.provisions && class.waits_for_node => {
-            node.ok_or(Shortage::Node)?;
-            origin.selects_node = true;
+/// Where one pool's new claims can come from.
+pub struct Supply<'a> {
+    pool: &'a Pool,
+    inventory: &'a Inventory,
+    pub class: &'a str,
+    /// The static volumes that would do, with their names, from the smallest up.
+    volumes: ByReach<'a, &'a str>,
+}
+
+impl<'a> Supply<'a> {
+    /// Other claims have asked for the volumes in `asked_for`.
+    pub fn new(pool: &'a Pool, inventory: &'a Inventory, asked_for: &HashSet<String>) -> Self {
+        // Of several defaults, Kubernetes takes the newest, and of those the first by name.
+        let defaults = inventory.classes.values().filter(|class| class.is_default);
+        let default = defaults.rev().max_by_key(|class| &class.created);
+        let class = (pool.storage_class_name.as_deref())
+            .or(default.map(|class| class.name.as_str()))
+            .unwrap_or_default();
+        let mut volumes: Vec<_> = (inventory.volumes.iter())
+            .filter(|(_, volume)| volume.is_available && volume.class == class)
+            .filter(|(name, volume)| volume.size >= pool.size && !asked_for.contains(*name))
+            .collect();
+        volumes.sort_by_key(|(_, volume)| volume.size);
+        let volumes = volumes
+            .into_iter()
+            .map(|(name, volume)| (Place::Reach(&volume.reach), name.as_str()));
+        Self {
+            pool,
+            inventory,
+            class,
+            volumes: volumes.collect(),
         }
-        Some(class) if class.provisions => {}
-        _ => return Err(Shortage::Volume(origin.class)),
     }
-    Ok(origin)
+
+    /// A static volume if there is one, as the scheduler would have it, and else a provisioned one.
+    /// With no `node`, any volume that some node reaches will do.
+    pub fn take(&mut self, node: Option<&Node>) -> Result<Origin, Shortage> {
+        let volume = match node {
+            Some(node) => self.volumes.take(node),
+            None => self.volumes.take_unrestricted().or_else(|| {
+                self.inventory
+                    .nodes
+                    .values()
+                    .find_map(|node| self.volumes.take(node))
+            }),
+        };
+        let mut origin = Origin {
+            class: self.class.to_owned(),
+            volume: volume.map(str::to_owned),
+            node: node.map(|node| node.name.clone()),
+            selects_node: false,
+        };
+        match self.inventory.classes.get(self.class) {
+            _ if volume.is_some() => {}
+            None if self.pool.storage_class_name.is_none() => return Err(Shortage::DefaultClass),
+            None if !self.class.is_empty() => return Err(Shortage::Class(origin.class)),
+            Some(class) if class.needs_selected_node() => {
+                node.ok_or(Shortage::Node)?;
+                origin.selects_node = true;
+            }
+            Some(class) if class.provisions => {}
+            _ => return Err(Shortage::Volume(origin.class)),
+        }
+        Ok(origin)
+    }
 }

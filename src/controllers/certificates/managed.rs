@@ -195,6 +195,10 @@ impl Keeper {
             return Ok(Pass::Again);
         }
         self.follow(stored, now);
+        if let Some(served) = &self.served {
+            self.serving
+                .trust_until(self.policy.trusted_until(served, now));
+        }
         self.gate.open();
 
         // It fails open, so neither readiness nor a renewal waits for it.

@@ -144,6 +144,14 @@ impl Policy {
         Ok(None)
     }
 
+    /// Until when `leaf`, whose CA is published `now`, is sure to be trusted. A replica that is cut
+    /// off cannot see its peers replace that CA, but it knows when they will.
+    pub fn trusted_until(&self, leaf: &Leaf, now: OffsetDateTime) -> OffsetDateTime {
+        let withdrawal = leaf.issuer.expires - self.ca_lifetime / 3 + self.overlap * 3;
+        let expiry = leaf.pair.certificate.expires.min(leaf.issuer.expires);
+        withdrawal.max(now + self.overlap).min(expiry)
+    }
+
     fn new_authority(
         &self,
         others: &[Certificate],

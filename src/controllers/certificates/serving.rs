@@ -1,6 +1,9 @@
 //! The certificate that handshakes get now.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
 
 use arc_swap::ArcSwapOption;
 use prometheus_client::metrics::family::Family;
@@ -10,6 +13,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use time::OffsetDateTime;
 use tracing::info;
 
 use super::x509::Certificate;
@@ -57,6 +61,8 @@ impl Pair {
 #[derive(Debug)]
 pub struct Serving {
     key: ArcSwapOption<CertifiedKey>,
+    /// In Unix time.
+    trusted_until: AtomicI64,
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
@@ -70,6 +76,7 @@ impl Serving {
         );
         Self {
             key: ArcSwapOption::empty(),
+            trusted_until: AtomicI64::new(0),
             expiry,
         }
     }
@@ -78,8 +85,19 @@ impl Serving {
     pub fn serve(&self, pair: &Pair) {
         self.key.store(Some(pair.key.clone()));
         let Certificate { names, expires, .. } = &pair.certificate;
+        self.trust_until(*expires);
         self.report_expiry("serving", &pair.certificate);
         info!(?names, %expires, "serving a certificate");
+    }
+
+    pub fn trust_until(&self, time: OffsetDateTime) {
+        self.trusted_until
+            .store(time.unix_timestamp(), Ordering::Relaxed);
+    }
+
+    /// Whether the API server still accepts the certificate, as far as this replica can tell.
+    pub fn is_trusted(&self) -> bool {
+        OffsetDateTime::now_utc().unix_timestamp() <= self.trusted_until.load(Ordering::Relaxed)
     }
 
     pub fn report_ca(&self, ca: &Certificate) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     CLAIM, claims, create_with_claim, lent, note, provisioner::with_provisioner, runner,
-    start_podtailor, wait_until_free,
+    start_podtailor, troubles, wait_until_free,
 };
 use crate::harness::{
     Cluster, Component, NAMESPACE, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually, node,
@@ -28,13 +28,17 @@ async fn claims_are_made_lent_freed_and_deleted() {
         a_runner_that_the_watch_lacks_keeps_its_claim(&cluster, &podtailor).await;
         a_key_is_any_text_and_is_never_logged(&cluster, &podtailor).await;
         a_slow_api_server_costs_only_the_caches(&cluster, &podtailor).await;
+        troubles::a_pool_whose_claims_meet_a_500_holds_up_no_other(&cluster, &podtailor).await;
+        troubles::a_claim_that_the_provisioner_hands_back_goes_at_once(&cluster, &podtailor).await;
+        troubles::a_cache_stays_warm_on_a_node_pool_that_scales_from_zero(&cluster, &podtailor)
+            .await;
         a_cache_with_no_rule_goes_after_max_idle(&cluster, &podtailor).await;
     })
     .await;
 }
 
 /// Replaces the rules with one that has these caches, each a name and more keys.
-async fn define(podtailor: &Podtailor, caches: &[(&str, Value)]) {
+pub async fn define(podtailor: &Podtailor, caches: &[(&str, Value)]) {
     let caches = caches.iter().map(|(name, more)| {
         let mut cache = json!({"name": name, "mountPath": format!("/{name}"), "size": "1Gi", "storageClassName": "dynamic", "coolDown": "0s"});
         json_patch::merge(&mut cache, more);
@@ -56,7 +60,7 @@ async fn start_job(runner: &Runner, cache: &str) -> String {
     create_with_claim(runner, &runner.recording(PINNED), cache).await
 }
 
-async fn wait_until_gone(cluster: &Cluster, claim: &str) {
+pub async fn wait_until_gone(cluster: &Cluster, claim: &str) {
     let is_gone = async || cluster.find(CLAIM, RUNNER_NAMESPACE, claim).await.is_none();
     until(&format!("{claim} is gone"), is_gone).await;
 }

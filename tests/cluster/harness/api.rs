@@ -203,6 +203,9 @@ fn collection(kind: &str, namespace: &str) -> Request {
             "admissionregistration.k8s.io/v1"
         }
         "PriorityClass" => "scheduling.k8s.io/v1",
+        "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => {
+            "admissionregistration.k8s.io/v1beta1"
+        }
         "RuntimeClass" => "node.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "StorageClass" => "storage.k8s.io/v1",

@@ -200,7 +200,9 @@ impl Setup {
         let mut args = Vec::new();
         for mut object in render_chart(&self.values).await.unwrap() {
             if object["kind"] == "Deployment" {
-                args = self.args_for(&object);
+                if object["metadata"]["name"] == "podtailor" {
+                    args = self.args_for(&object);
+                }
                 continue;
             }
             redirect(&mut object, balancer.address, by_url);
@@ -250,7 +252,7 @@ fn flag(arg: &str) -> &str {
 
 /// Points the Service and the webhooks at `address`.
 fn redirect(object: &mut Value, address: SocketAddr, by_url: bool) {
-    if object["kind"] == "Service" && !by_url {
+    if object["kind"] == "Service" && object["metadata"]["name"] == "podtailor" && !by_url {
         object["spec"]["clusterIP"] = json!(address.ip());
         object["spec"]["ports"][0]["port"] = address.port().into();
     }

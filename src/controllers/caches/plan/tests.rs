@@ -8,6 +8,16 @@ const SOON: i64 = 200;
 const WEEK: i64 = 7 * 24 * 3600;
 
 fn plan_for(world: &World, pool: Option<Pool>, second: i64, has_broken_rules: bool) -> Vec<String> {
+    plan_avoiding(world, pool, second, has_broken_rules, &HashSet::new())
+}
+
+fn plan_avoiding(
+    world: &World,
+    pool: Option<Pool>,
+    second: i64,
+    has_broken_rules: bool,
+    without_room: &HashSet<(String, String)>,
+) -> Vec<String> {
     let mut pools = Pools::default();
     if let Some(pool) = pool {
         pools.define(&Arc::new(pool), &"rule".into());
@@ -16,10 +26,16 @@ fn plan_for(world: &World, pool: Option<Pool>, second: i64, has_broken_rules: bo
         inventory: world,
         pools: &pools,
         has_broken_rules,
+        asked_for: &world
+            .claims
+            .values()
+            .filter_map(|claim| claim.volume.clone())
+            .collect(),
+        without_room,
         now: time(second),
     });
     let mut steps = Vec::new();
-    for (claim, cool_down) in plan.deserted {
+    for (claim, cool_down) in plan.holder_gone {
         steps.push(format!("check {} for {cool_down:?}", claim.name));
     }
     for (claim, _) in plan.extend {
@@ -37,7 +53,7 @@ fn plan_for(world: &World, pool: Option<Pool>, second: i64, has_broken_rules: bo
             (_, Some(node)) if origin.selects_node => format!("on {node}"),
             _ => format!("of {}", origin.class),
         };
-        let purpose = made_for.unwrap_or("a spare".into());
+        let purpose = made_for.map_or("a spare".into(), |pod| pod.uid.clone());
         steps.push(format!("create {source} for {purpose}"));
     }
     steps.extend(plan.shortages.iter().map(|(_, why)| format!("{why:?}")));
@@ -265,4 +281,44 @@ fn a_claim_that_cannot_be_bound_makes_way() {
     assert_eq!(steps(&world, pool()), at_once);
     let later = plan_for(&world, Some(pool()), 600, false);
     assert_eq!(later[2..], ["delete slow: NeverBound"]);
+}
+
+#[test]
+fn a_claim_that_its_provisioner_handed_back_goes_at_once_and_its_node_is_avoided() {
+    let mut world = World::new();
+    world
+        .claim("refused", "a")
+        .pending_on("a")
+        .has_selected_node = false;
+    assert_eq!(steps(&world, pool()), ["delete refused: NoRoom"]);
+
+    let mut world = World::new();
+    world.miss("p", "key", "a");
+    world.runner("r1", "a");
+    world.runner("r2", "b");
+    let full = [("fast".into(), "a".into())].into();
+    let steps = plan_avoiding(&world, Some(with_spares(1)), SOON, false, &full);
+    assert_eq!(steps, ["create on b for a spare", r#"Room("a")"#]);
+}
+
+#[test]
+fn a_key_whose_claim_is_only_busy_takes_no_other_keys_claim_that_was_used_lately() {
+    let mut world = full();
+    world.miss("p", "three", "a");
+    assert_eq!(steps(&world, pool()), NOTHING);
+    assert_eq!(
+        plan_for(&world, Some(pool()), 700, false),
+        ["delete stale: Replaced"]
+    );
+}
+
+#[test]
+fn a_job_that_waited_for_a_new_node_gets_a_claim_that_the_next_such_job_can_have() {
+    let mut world = World::new();
+    world.node("new", &json!({"creationTimestamp": time(150).to_string()}));
+    world.miss("p", "key", "new");
+    world.claim("spare", "zone-new");
+    assert_eq!(steps(&world, pool()), ["create on new for p"]);
+    world.claim("spare", "zone-new").node_pool = Some("pool".into());
+    assert_eq!(steps(&world, pool()), NOTHING);
 }

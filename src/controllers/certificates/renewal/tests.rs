@@ -223,3 +223,42 @@ fn a_secret_in_the_format_of_the_first_release_is_used_as_it_is() {
     );
     assert!(accepts(&data, &data, now));
 }
+
+#[test]
+fn a_replica_that_is_cut_off_knows_when_its_peers_may_have_withdrawn_its_ca() {
+    let (policy, start) = (
+        Policy {
+            ca_lifetime: MINUTE * 200,
+            cert_lifetime: MINUTE * 180,
+            ..policy(&[SERVICE])
+        },
+        OffsetDateTime::now_utc(),
+    );
+    let mut served = Data::new();
+    settle(&policy, &mut served, at_first_sight(start));
+    let trusted_until = policy.trusted_until(&Stored::read(&served, start).leaf.unwrap(), start);
+
+    // The peers take each step as early as they may.
+    let (mut shared, mut now) = (served.clone(), start);
+    let (mut published, mut stored) = (start, start);
+    while accepts(&shared, &served, now) {
+        now += MINUTE;
+        let since = |time: OffsetDateTime| (now - time).unsigned_abs();
+        let situation = Situation {
+            published_for: since(published),
+            stored_for: since(stored),
+            ..at_first_sight(now)
+        };
+        for reason in settle(&policy, &mut shared, situation) {
+            *if reason == "renewed the CA" {
+                &mut published
+            } else {
+                &mut stored
+            } = now;
+        }
+    }
+    assert!(
+        (trusted_until..trusted_until + MINUTE * 2).contains(&now),
+        "{trusted_until} {now}"
+    );
+}

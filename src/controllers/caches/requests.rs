@@ -11,13 +11,12 @@ use serde_json::{Value, json};
 
 use super::{
     Claim,
-    claim::Holder,
+    claim::{CACHE_LABEL, Holder},
     pods::{JobPod, Runner},
-    topology::Node,
 };
 use crate::{
     cluster::store::{self, ByName, Source, Trim},
-    model::pod::RUNNER_LABEL,
+    model::{pod::RUNNER_LABEL, scheduling::Node},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -41,12 +40,12 @@ fn failed_to(action: &str, object: &str) -> impl FnOnce(kube::Error) -> Error {
     }
 }
 
-pub struct Store {
+pub struct Requests {
     client: Client,
     namespace: String,
 }
 
-impl Store {
+impl Requests {
     pub fn new(client: Client, namespace: &str) -> Self {
         Self {
             client,
@@ -78,8 +77,12 @@ impl Store {
         ))
     }
 
-    pub async fn claims(&self) -> Result<ByName<Claim>, Error> {
-        self.list(Claim::SOURCE, Some(&self.namespace)).await
+    pub async fn claims_of(&self, cache: &str) -> Result<ByName<Claim>, Error> {
+        self.list(
+            Claim::SOURCE.with_labels(format!("{CACHE_LABEL}={cache}")),
+            Some(&self.namespace),
+        )
+        .await
     }
 
     pub async fn nodes(&self) -> Result<ByName<Node>, Error> {
@@ -95,10 +98,11 @@ impl Store {
     /// Whether the runner exists, or a pod of its job that mounts the claim.
     pub async fn is_in_use(&self, claim: &Claim, holder: &Holder) -> Result<bool, Error> {
         let namespace = Some(self.namespace.as_str());
+        let runners_namespace = holder.namespace.as_deref().or(namespace);
         let runners = self
             .list::<Runner>(
                 Source::new("runner", "v1", "pods").named(&holder.name),
-                namespace,
+                runners_namespace,
             )
             .await?;
         if runners.values().any(|runner| runner.uid == holder.uid) {

@@ -1,0 +1,267 @@
+//! Loading the ConfigMaps of one namespace. Only those whose text has changed are compiled.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tracing::{error, info};
+
+use super::inputs::RulesConfigMap;
+use crate::{
+    cluster::events::{self, Events},
+    reload::{
+        Source,
+        last_good::{Stored, is_newer},
+    },
+    rules::{self, ConfigMap, Loaded},
+    runtime::SlowWork,
+};
+
+/// What the rules of one tenant may hold together: as much as one ConfigMap's may.
+pub const TENANT_MEMORY: usize = 48 << 20;
+
+/// By UID: a ConfigMap that is deleted and made again has no last good rules.
+pub type Entries = BTreeMap<String, Arc<Entry>>;
+
+#[derive(Clone)]
+pub struct Entry {
+    seen: Arc<RulesConfigMap>,
+    /// The text of the rules in force.
+    pub good: Option<Arc<ConfigMap>>,
+    pub source: Arc<Source>,
+    /// What the rules in force hold.
+    memory: usize,
+    /// What the present text would hold, if that alone is why it is not in force.
+    needs_memory: Option<usize>,
+    /// The version of a stored text that does not load either, so that it is tried only once.
+    unusable_version: Option<u64>,
+}
+
+pub struct Loader {
+    pub namespace: String,
+    pub pool: SlowWork,
+    pub events: Events,
+    pub stored: Option<Arc<Stored>>,
+    /// The memory that its rules may still take.
+    pub room: usize,
+}
+
+impl Loader {
+    pub async fn load(mut self, mut entries: Entries, listed: Vec<Arc<RulesConfigMap>>) -> Entries {
+        let mut present: Vec<_> = (listed.into_iter())
+            .map(|config_map| (entries.remove(&config_map.uid), config_map))
+            .collect();
+        for gone in entries.into_values() {
+            info!(source = gone.source.id, "rules removed");
+        }
+        let in_use = present
+            .iter()
+            .flat_map(|(entry, _)| entry)
+            .map(|entry| entry.memory);
+        self.room = self.room.saturating_sub(in_use.sum());
+        // In the order of the edits, so that a new replica runs out of room where the others did.
+        present.sort_by_cached_key(|(_, config_map)| config_map.text.version());
+        let mut entries = Entries::new();
+        for (before, config_map) in present {
+            let uid = config_map.uid.clone();
+            let entry = match before {
+                Some(entry)
+                    if entry.source.problem.is_none() && Arc::ptr_eq(&entry.seen, &config_map) =>
+                {
+                    entry
+                }
+                before => self.update(before.as_deref(), config_map).await.into(),
+            };
+            entries.insert(uid, entry);
+        }
+        entries
+    }
+
+    async fn update(&mut self, before: Option<&Entry>, seen: Arc<RulesConfigMap>) -> Entry {
+        let text = &seen.text;
+        let mut entry = before.cloned().unwrap_or_else(|| Entry {
+            seen: seen.clone(),
+            good: None,
+            source: Arc::new(Source {
+                id: text.id(),
+                namespace: Some(text.namespace.clone()),
+                ..Source::default()
+            }),
+            memory: 0,
+            needs_memory: None,
+            unusable_version: None,
+        });
+        let is_edit = before.is_none_or(|before| !before.seen.text.has_same_text(text));
+        let now_fits = entry
+            .needs_memory
+            .is_some_and(|memory| self.fits(&entry, memory));
+        let source = Arc::make_mut(&mut entry.source);
+        (source.resource_version, source.fails_closed) = (Some(text.version()), seen.fails_closed);
+        entry.seen = seen;
+        if is_edit || now_fits {
+            self.take_edit(&mut entry).await;
+        }
+        if entry.source.problem.is_none() {
+            entry.good = Some(entry.seen.text.clone());
+        } else {
+            self.take_stored(&mut entry).await;
+        }
+        entry
+    }
+
+    async fn take_edit(&mut self, entry: &mut Entry) {
+        let text = entry.seen.text.clone();
+        let loaded = self.compile(&text).await;
+        let (memory, fits) = (loaded.memory, self.fits(entry, loaded.memory));
+        entry.needs_memory = (!fits && !loaded.is_broken()).then_some(memory);
+        let source = Arc::make_mut(&mut entry.source);
+        if entry.needs_memory.is_some() {
+            let problem = format!(
+                "ConfigMap {}: with these, the rules of the namespace would take more than {} MiB of memory; remove some rules",
+                source.id,
+                TENANT_MEMORY >> 20
+            );
+            error!(
+                source = source.id,
+                problem, "rules are too large; the last good ones stay in force"
+            );
+            source.problem = Some(problem);
+        } else {
+            source.take(loaded);
+        }
+        match &source.problem {
+            None => self.charge(entry, memory),
+            Some(problem) => {
+                let uid = &entry.seen.uid;
+                let mut about = events::reference("ConfigMap", &text.namespace, &text.name, uid);
+                about.resource_version = Some(text.resource_version.clone());
+                self.events.warn(&about, "RulesBroken", problem);
+            }
+        }
+    }
+
+    /// Serves the newest good text that any replica has seen.
+    async fn take_stored(&mut self, entry: &mut Entry) {
+        let stored = self
+            .stored
+            .as_ref()
+            .and_then(|stored| stored.texts.get(&entry.seen.uid));
+        let Some(text) = stored.cloned().filter(|text| {
+            is_newer(text, entry.good.as_deref()) && entry.unusable_version != Some(text.version())
+        }) else {
+            return;
+        };
+        let loaded = self.compile(&text).await;
+        if loaded.is_broken() || !self.fits(entry, loaded.memory) {
+            entry.unusable_version = Some(text.version());
+            return;
+        }
+        info!(
+            source = entry.source.id,
+            version = text.resource_version,
+            "serving the stored last good rules"
+        );
+        self.charge(entry, loaded.memory);
+        Arc::make_mut(&mut entry.source).groups = Some(loaded.groups.into());
+        entry.good = Some(text);
+    }
+
+    async fn compile(&self, text: &Arc<ConfigMap>) -> Loaded {
+        let text = text.clone();
+        let work = move || rules::load_config_map(&text);
+        self.pool.run(&self.namespace, work).await
+    }
+
+    fn fits(&self, entry: &Entry, memory: usize) -> bool {
+        memory <= self.room.saturating_add(entry.memory)
+    }
+
+    fn charge(&mut self, entry: &mut Entry, memory: usize) {
+        self.room = self
+            .room
+            .saturating_add(entry.memory)
+            .saturating_sub(memory);
+        entry.memory = memory;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use kube::Client;
+
+    use super::*;
+    use crate::runtime::Tasks;
+
+    fn config_map(name: &str, version: u64, rules: &str) -> Arc<RulesConfigMap> {
+        let text = ConfigMap {
+            name: name.into(),
+            resource_version: version.to_string(),
+            data: [("rules.yaml".into(), rules.into())].into(),
+            ..ConfigMap::default()
+        };
+        Arc::new(RulesConfigMap {
+            uid: name.into(),
+            text: text.into(),
+            fails_closed: false,
+        })
+    }
+
+    const RULES: &str =
+        "rules: [{name: a, preconditions: [\"env.A.matches('a+')\"], deny: no way}]";
+
+    async fn load(room: usize, entries: Entries, listed: &[&Arc<RulesConfigMap>]) -> Entries {
+        let loader = Loader {
+            namespace: "team".into(),
+            pool: SlowWork::default(),
+            events: Events::start(Client::new(Router::new(), "team"), &Tasks::default()),
+            stored: None,
+            room,
+        };
+        loader
+            .load(entries, listed.iter().copied().cloned().collect())
+            .await
+    }
+
+    #[tokio::test]
+    async fn only_a_text_that_changed_is_compiled_again() {
+        let listed = ["same", "relabelled", "edited"].map(|name| config_map(name, 1, RULES));
+        let before = load(usize::MAX, Entries::new(), &listed.each_ref()).await;
+        let relabelled = config_map("relabelled", 2, RULES);
+        let edited = config_map("edited", 3, &RULES.replace("no way", "never"));
+        let after = load(
+            usize::MAX,
+            before.clone(),
+            &[&listed[0], &relabelled, &edited],
+        )
+        .await;
+        let is_reused = |name: &str| {
+            let [old, new] = [&before, &after].map(|entries| entries[name].source.groups.clone());
+            Arc::ptr_eq(&old.unwrap(), &new.unwrap())
+        };
+        assert_eq!(
+            ["same", "relabelled", "edited"].map(is_reused),
+            [true, true, false]
+        );
+        assert_eq!(after["relabelled"].source.resource_version, Some(2));
+    }
+
+    #[tokio::test]
+    async fn the_latest_edit_is_the_one_that_passes_the_limit_and_it_loads_once_there_is_room() {
+        let (newer, older) = (config_map("a", 2, RULES), config_map("b", 1, RULES));
+        let room = rules::load_config_map(&older.text).memory * 3 / 2;
+        let full = load(room, Entries::new(), &[&newer, &older]).await;
+        assert_eq!(full["b"].source.problem, None);
+        assert!(
+            full["a"]
+                .source
+                .problem
+                .as_ref()
+                .unwrap()
+                .contains("MiB of memory")
+        );
+        let freed = load(room, full, &[&newer]).await;
+        assert_eq!(
+            (&freed["a"].source.problem, freed["a"].source.rule_count()),
+            (&None, 1)
+        );
+    }
+}

@@ -1,0 +1,169 @@
+//! One version of all the rules, and what is wrong with them in each namespace.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::Source;
+use crate::rules::RuleSet;
+
+/// How much is known of the rules that one namespace holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Availability {
+    #[default]
+    Loading,
+    Loaded,
+    /// Its ConfigMaps cannot be listed, for this reason, and its last good rules serve.
+    Restored(String),
+    /// Its ConfigMaps cannot be listed, for this reason, and it has no last good rules.
+    Unknown(String),
+}
+
+/// An admission holds one from start to end, so it never sees half an edit.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub rules: RuleSet,
+    /// The namespaces whose rules reach only their own pods.
+    #[allow(dead_code)]
+    pub tenants: Vec<String>,
+    pub(super) sources: Vec<Arc<Source>>,
+    /// `None` until the operator's rules are loaded.
+    operator: Option<Troubles>,
+    by_tenant: HashMap<String, Troubles>,
+}
+
+#[derive(Debug, Default)]
+struct Troubles {
+    is_loading: bool,
+    warnings: Vec<String>,
+    refusal: Option<String>,
+}
+
+impl Troubles {
+    fn of(tenant: &str, availability: &Availability) -> Self {
+        let mut troubles = Self::default();
+        match availability {
+            Availability::Loaded => {}
+            Availability::Loading => {
+                troubles.is_loading = true;
+                troubles.refusal = Some(format!(
+                    "podtailor has not finished loading the rules of the namespace {tenant}; try again"
+                ));
+            }
+            Availability::Restored(cause) => troubles.warnings.push(format!(
+                "the last good rules of the namespace {tenant} apply, because {cause}"
+            )),
+            Availability::Unknown(cause) => {
+                troubles.refusal = Some(format!(
+                    "the rules of the namespace {tenant} are not known, because {cause}. `podtailor doctor` shows what to mend"
+                ));
+            }
+        }
+        troubles
+    }
+}
+
+impl Snapshot {
+    /// `sources` has all of the operator's.
+    pub(super) fn new(sources: Vec<Arc<Source>>, tenants: &BTreeMap<String, Availability>) -> Self {
+        let mut operator = Troubles::default();
+        let mut by_tenant: HashMap<_, _> = (tenants.iter())
+            .map(|(name, availability)| (name.clone(), Troubles::of(name, availability)))
+            .collect();
+        for source in sources.iter().filter(|source| source.problem.is_some()) {
+            let tenant = source
+                .namespace
+                .as_ref()
+                .and_then(|name| by_tenant.get_mut(name));
+            let troubles = tenant.unwrap_or(&mut operator);
+            match source.refusal() {
+                Some(refusal) => drop(troubles.refusal.get_or_insert(refusal)),
+                None => troubles.warnings.extend(source.warning()),
+            }
+        }
+        let tenants: Vec<_> = tenants.keys().cloned().collect();
+        Self {
+            rules: RuleSet::new(sources.iter().flat_map(|source| source.groups()), &tenants),
+            tenants,
+            sources,
+            operator: Some(operator),
+            by_tenant,
+        }
+    }
+
+    /// `None` while some of the rules for this namespace are not known. A controller must then do
+    /// nothing, since a rule that is only late would look as if it had been deleted.
+    pub fn rules_for(&self, namespace: &str) -> Option<&RuleSet> {
+        (self.operator.is_some() && self.refusal(namespace).is_none()).then_some(&self.rules)
+    }
+
+    /// Why no pod can be judged in this namespace, if so.
+    pub fn refusal(&self, namespace: &str) -> Option<&str> {
+        self.troubles(namespace)
+            .find_map(|troubles| troubles.refusal.as_deref())
+    }
+
+    pub fn warnings(&self, namespace: &str) -> impl Iterator<Item = &str> {
+        let warnings = self
+            .troubles(namespace)
+            .flat_map(|troubles| &troubles.warnings);
+        warnings.map(String::as_str)
+    }
+
+    pub(super) fn is_loading(&self, namespace: &str) -> bool {
+        self.troubles(namespace).any(|troubles| troubles.is_loading)
+    }
+
+    fn troubles(&self, namespace: &str) -> impl Iterator<Item = &Troubles> {
+        self.operator.iter().chain(self.by_tenant.get(namespace))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn broken(namespace: &str, fails_closed: bool, has_loaded: bool) -> Arc<Source> {
+        Arc::new(Source {
+            id: format!("{namespace}/a"),
+            namespace: Some(namespace.to_owned()),
+            groups: has_loaded.then(Arc::default),
+            problem: Some("a typo".to_owned()),
+            fails_closed,
+            ..Source::default()
+        })
+    }
+
+    fn known_in(snapshot: &Snapshot) -> [bool; 2] {
+        ["team", "other"].map(|namespace| snapshot.rules_for(namespace).is_some())
+    }
+
+    #[test]
+    fn rules_are_known_in_a_namespace_once_the_operators_and_its_own_are() {
+        assert_eq!(known_in(&Snapshot::default()), [false, false]);
+        for (availability, expected) in [
+            (Availability::Loading, false),
+            (Availability::Unknown("no Role".into()), false),
+            (Availability::Restored("no Role".into()), true),
+            (Availability::Loaded, true),
+        ] {
+            let snapshot = Snapshot::new(Vec::new(), &[("team".into(), availability)].into());
+            assert_eq!(known_in(&snapshot), [expected, true]);
+            assert_eq!(snapshot.warnings("other").count(), 0);
+        }
+    }
+
+    #[test]
+    fn a_source_that_fails_closed_refuses_only_in_its_reach_and_only_until_it_has_loaded() {
+        let tenants = [("team".into(), Availability::Loaded)].into();
+        for (source, expected) in [
+            (broken("team", true, false), [false, true]),
+            (broken("podtailor", true, false), [false, false]),
+            (broken("podtailor", true, true), [true, true]),
+            (broken("podtailor", false, false), [true, true]),
+        ] {
+            assert_eq!(known_in(&Snapshot::new(vec![source], &tenants)), expected);
+        }
+    }
+}
