@@ -2,6 +2,8 @@
 //!
 //! The hooks set `nodeName`, or require or prefer a hostname label that they assume is the node's name, or do nothing.
 
+pub mod fit;
+
 use serde_json::{Value, json};
 
 use super::{Subject, journal::Journal};
@@ -131,6 +133,16 @@ fn remove_with_empty_parents(pod: &mut Value, path: &[&str]) {
         if parent.entries().next().is_some() {
             break;
         }
+    }
+}
+
+/// For a pod that the hooks, and no `placement`, left free to go to any node.
+pub fn warn_of_work_volume(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    let is_free = pod::held_to(pod).is_none() && mounts_work_claim(pod);
+    if let Some(runner) = is_free.then(|| subject.runner_pod()).flatten()
+        && let Some(mode) = local_access_mode(runner)
+    {
+        journal.warn(format!("the runner's work volume is {mode}, so the pod can start only on the runner's node, but nothing holds it there; use placement: sameNode"));
     }
 }
 

@@ -100,21 +100,44 @@ async fn the_scheduler_puts_the_pod_where_each_placement_says() {
             .contains("rule place: the runner's work volume is ReadWriteOnce")
     );
 
-    for (pool, warnings) in [("large", 1), ("small", 0)] {
-        podtailor
-            .save_rules(
-                "place",
-                &rules("sameNode", &format!("{{nodeSelector: {{pool: {pool}}}}}")),
-            )
-            .await;
-        let seen = runner.try_dry_run(&with_claim).await.unwrap().warnings;
-        assert!(
-            seen.len() == warnings
-                && seen
-                    .iter()
-                    .all(|warning| warning
-                        .contains("nodeSelector pool does not match the node home")),
-            "{seen:?}"
-        );
+    a_pod_that_its_node_cannot_match_is_refused(&podtailor, &runner).await;
+
+    podtailor
+        .save_rules("place", &rules("sameNode", "{}"))
+        .await;
+    let drain = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+    let drain = json!({"spec": {"unschedulable": true, "taints": [drain]}});
+    cluster.patch("Node", "", "home", &drain).await;
+    for hooks in ARRIVALS {
+        let verdict = schedule(&cluster, &runner, hooks).await;
+        assert_eq!(verdict.as_deref(), Ok("home"), "{hooks} during a drain");
+    }
+}
+
+async fn a_pod_that_its_node_cannot_match_is_refused(podtailor: &Podtailor, runner: &Runner) {
+    let selector = |pool: &str| json!({"nodeSelector": {"pool": pool}});
+    let affinity = |pool: &str| {
+        let term =
+            json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]});
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}})
+    };
+    let pod = runner.recording(ARRIVALS[0]);
+    for (spec, refusal) in [
+        (selector("large"), Some("nodeSelector pool")),
+        (affinity("large"), Some("required node affinity")),
+        (selector("small"), None),
+        (affinity("small"), None),
+    ] {
+        let rules = rules("sameNode", &spec.to_string());
+        podtailor.save_rules("place", &rules).await;
+        match (runner.try_dry_run(&pod).await, refusal) {
+            (Ok(admitted), None) => assert_eq!(admitted.warnings, [""; 0]),
+            (Err(error), Some(part)) => assert!(
+                error.contains("rule place: the pod is held to the node home")
+                    && error.contains(part),
+                "{error}"
+            ),
+            (result, _) => panic!("{spec}: {result:?}"),
+        }
     }
 }

@@ -181,7 +181,10 @@ pub struct Placeholder {
 
 impl Trim for Placeholder {
     const WATCH: &'static str = "placeholders";
-    const SOURCE: Source = Source::new("placeholders", "v1", "pods").labels(RESERVATION_LABEL);
+    // Runners and workflow pods have this label too.
+    const SOURCE: Source = Source::new("placeholders", "v1", "pods")
+        .labels(RESERVATION_LABEL)
+        .fields("metadata.namespace=podtailor-headroom");
 
     fn trim(pod: &Value) -> Option<Self> {
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);

@@ -3,17 +3,19 @@
 use serde_json::{Value, json};
 
 use super::{
-    ARRIVALS, new_runner, node_of,
+    ARRIVALS, PLACEHOLDERS, new_runner, node_of, placeholder_name,
     stage::{Stage, ordinary_pod},
     workflow_pod,
 };
-use crate::harness::{node, replace_claims, until};
+use crate::harness::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, eventually, node, replace_claims, until};
 
 pub async fn scenarios(stage: &Stage) {
     tokio::join!(
+        a_runner_follows_its_placeholder_to_a_tainted_gpu_node(stage),
         the_rules_runtime_class_picks_the_node(stage),
         two_jobs_with_one_service_share_a_node(stage),
         a_pods_own_anti_affinity_does_not_delay_it(stage),
+        a_workflow_pod_may_be_in_another_namespace(stage),
         a_placeholder_shrinks_where_limits_are_set_to_requests(stage),
         a_runner_keeps_its_own_constraints(stage),
         a_job_that_outgrows_its_room_is_warned(stage),
@@ -24,6 +26,21 @@ async fn add_tainted_node(stage: &Stage, name: &str, labels: &Value, taint: &str
     let mut node = node(name, labels, &json!({"acme.io/gpu": "1"}));
     node["spec"]["taints"] = json!([{"key": taint, "effect": "NoSchedule"}]);
     stage.cluster.add_node(&node).await;
+}
+
+/// No rule names the taint. The API server lets any pod that asks for the device tolerate it.
+async fn a_runner_follows_its_placeholder_to_a_tainted_gpu_node(stage: &Stage) {
+    let ask_for_gpu = |rule: &mut Value| {
+        rule["headroom"]["requests"]["acme.io/gpu"] = 1.into();
+        let job = &mut rule["mutate"]["patchStrategicMerge"]["spec"]["containers"][0];
+        job["resources"]["limits"]["acme.io/gpu"] = 1.into();
+    };
+    stage.save_rule("gpu", "1", ask_for_gpu).await;
+    add_tainted_node(stage, "gpu", &json!({"pool": "gpu"}), "acme.io/gpu").await;
+    let runner = stage.started(stage.runner("gpu", "gpu").await).await;
+    let pod = workflow_pod(&runner, ARRIVALS[0]);
+    stage.hand_over(&runner, &pod).await;
+    stage.wait_until_held("gpu", 0).await;
 }
 
 async fn the_rules_runtime_class_picks_the_node(stage: &Stage) {
@@ -81,6 +98,27 @@ async fn a_pods_own_anti_affinity_does_not_delay_it(stage: &Stage) {
     }
 }
 
+async fn a_workflow_pod_may_be_in_another_namespace(stage: &Stage) {
+    stage.pool("away").await;
+    stage.cluster.add_runner_namespace("jobs").await;
+    let account =
+        json!({"kind": "ServiceAccount", "name": RUNNER_ACCOUNT, "namespace": RUNNER_NAMESPACE});
+    let subjects = json!({"subjects": [account]});
+    (stage
+        .cluster
+        .patch("RoleBinding", "jobs", "runner", &subjects))
+    .await;
+    let runner = stage.started(stage.runner("away", "away").await).await;
+    let mut pod = workflow_pod(&runner, "hooks-0.8.1-workflow");
+    pod["metadata"]["namespace"] = "jobs".into();
+    eventually("the runner may create pods there", async || {
+        runner.try_dry_run(&pod).await
+    })
+    .await;
+    stage.hand_over(&runner, &pod).await;
+    stage.wait_until_held("away", 0).await;
+}
+
 async fn a_placeholder_shrinks_where_limits_are_set_to_requests(stage: &Stage) {
     let policy = r#"
 apiVersion: admissionregistration.k8s.io/v1beta1
@@ -117,6 +155,32 @@ spec: {policyName: guaranteed}
     stage.wait_until_held("limits", 1000).await;
     let placeholder = stage.placeholder(&runner).await.unwrap();
     assert_eq!(placeholder["status"]["qosClass"], "Guaranteed");
+    assert_eq!(
+        placeholder["spec"]["securityContext"]["runAsUser"],
+        Value::Null
+    );
+    assert_eq!(
+        placeholder["spec"]["imagePullSecrets"],
+        json!([{"name": "registry"}])
+    );
+
+    // As the kubelet of a node with swap answers. It holds up neither this job nor the next runner.
+    let condition = json!({"type": "PodResizePending", "status": "True", "reason": "Infeasible", "message": "the node has swap"});
+    let status = format!("{}/status", placeholder_name(&runner));
+    let refusal = json!({"status": {"conditions": [condition]}});
+    stage
+        .cluster
+        .patch("Pod", PLACEHOLDERS, &status, &refusal)
+        .await;
+    stage
+        .wait_for_event(&runner, "PlaceholderNotResized", "has swap")
+        .await;
+    stage
+        .started(stage.runner("limits-2", "limits").await)
+        .await;
+    stage
+        .hand_over(&runner, &workflow_pod(&runner, ARRIVALS[0]))
+        .await;
 }
 
 /// Its node affinity, its wish to be alone, and another party's gate. The rule brings metadata.

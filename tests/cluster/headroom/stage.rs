@@ -16,7 +16,14 @@ pub struct Stage {
 impl Stage {
     pub async fn start() -> Self {
         let cluster = Cluster::start_with(&[Component::Scheduler]).await;
-        let podtailor = Podtailor::setup().values(values()).start(&cluster).await;
+        let podtailor = Podtailor::setup()
+            .values(values())
+            .args(&[
+                "--placeholder-user=none",
+                "--placeholder-pull-secret=registry",
+            ])
+            .start(&cluster)
+            .await;
         Self { podtailor, cluster }
     }
 
