@@ -36,7 +36,7 @@ enum Error {
     Patch(String, #[source] Box<kube::Error>),
 }
 
-/// Whether every runner was let go. One that fails does not keep the others waiting.
+/// Whether every gate was removed. A runner that fails does not keep the others waiting.
 pub async fn run(options: Options) -> anyhow::Result<bool> {
     let client = client::connect().await?;
     let mut failures = Vec::new();

@@ -15,11 +15,11 @@ use tracing::{debug, warn};
 
 use super::{
     actions::{Actor, Sources},
-    decide::{Action, Reason, Wanted},
+    decide::{Action, Reason, TIMEOUT, Wanted},
     memory::Memory,
     metrics::Metrics,
     placeholder::FINGERPRINT_ANNOTATION,
-    pods::{Placeholder, Runner, Workflow},
+    pods::{Gates, Placeholder, Runner, Workflow},
     world::{Subject, Update, World},
 };
 use crate::{
@@ -148,7 +148,7 @@ impl LeaderLoop<'_> {
         let planned = match &subject {
             Subject::Runner(key) if self.state().world.runner(key).is_none() => return Next::Done,
             Subject::Runner(key) => match self.plan(key).await {
-                None => return Next::Retry,
+                None => return self.without_rules(key),
                 planned => planned,
             },
             Subject::Placeholder(_) => None,
@@ -221,6 +221,18 @@ impl LeaderLoop<'_> {
         });
         self.state().plans.insert(key.clone(), planned.clone());
         Some(planned)
+    }
+
+    fn without_rules(&self, key: &Key) -> Next {
+        let runner = self.state().world.runner(key).cloned();
+        let is_overdue = |runner: &Arc<Runner>| {
+            runner.gates != Gates::None && runner.pod.age(Instant::now()) >= TIMEOUT
+        };
+        if let Some(runner) = runner.filter(is_overdue) {
+            let cause = "podtailor cannot read all the rules of this namespace; see its log";
+            self.tell(Some(&runner), Reason::PlaceholderNotCreated, cause);
+        }
+        Next::Retry
     }
 
     fn avoided_hostnames(&self, subject: &Subject) -> Vec<String> {

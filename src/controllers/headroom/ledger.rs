@@ -101,7 +101,8 @@ impl Ledger {
         // A shortfall goes to the last of these, so first to a runner that can still be replaced.
         let mut runners: Vec<_> = world.runners_on(node).collect();
         runners.sort_by_cached_key(|runner| {
-            let has_own = pool.iter().any(|it| it.runner_uid == runner.pod.uid);
+            let mut own = world.placeholders_of(&runner.pod.uid);
+            let has_own = own.any(|it| it.pod.node == runner.destination && !it.pod.has_ended);
             let is_idle = world.workflow_of(runner).is_none();
             (is_idle, !runner.has_started, !has_own, runner.pod.created)
         });

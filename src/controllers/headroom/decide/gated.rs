@@ -21,7 +21,13 @@ pub fn decide(case: &Case<'_>) -> Step {
     let wanted = match (case.runner.gates, case.wanted) {
         (Gates::None, _) => return Step::act(Action::Mark(State::Cancelled)),
         (_, None) => return case.cancel(),
-        (Gates::OursAndAnother, _) => return patient(Step::default()),
+        (Gates::OursAndAnother, _) => {
+            return patient(Step::default()).tell_if(
+                case.runner.pod.age(case.now) >= LONG_QUIET_TIME,
+                Reason::PlaceholderNotCreated,
+                "the runner has another controller's scheduling gate, and nothing is reserved until that is removed".to_owned(),
+            );
+        }
         (Gates::OursAlone, Some(wanted)) => wanted,
     };
     if case.history.deletions >= MOST_DELETIONS {
