@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    Subject,
-    journal::{self, Journal},
-};
+use super::{Subject, journal::Journal, placement};
 use crate::{
     model::pod::{self, Kind},
     text::json::Json,
@@ -13,9 +10,10 @@ use crate::{
 
 pub fn give(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
     if let Some(node) = pod::held_to(pod) {
-        about_node_selector(pod, node, subject, journal);
+        about_unknown_node(pod, node, subject, journal);
         about_resources(pod, node, subject, journal);
     }
+    placement::warn_of_work_volume(pod, subject, journal);
     if subject.kind == Some(Kind::Step) {
         about_shared_devices(pod, subject, journal);
     }
@@ -25,32 +23,18 @@ fn skips_scheduler(pod: &Value) -> bool {
     !pod["spec"]["nodeName"].text().is_empty()
 }
 
-fn about_node_selector(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut Journal<'_>) {
-    let added = || {
-        pod["spec"]["nodeSelector"]
-            .entries()
-            .filter(|(key, value)| subject.pod["spec"]["nodeSelector"][key] != **value)
-    };
+/// Where the node's labels are known, a mismatch is a defect.
+fn about_unknown_node(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    if placement::fit::held_node(pod, subject).is_some() {
+        return;
+    }
     let fate = if skips_scheduler(pod) {
         "the kubelet will fail it (NodeAffinity)"
     } else {
         "it will stay Pending"
     };
-    let labels = subject
-        .facts
-        .node
-        .as_ref()
-        .filter(|known| known.name == node)
-        .map(|known| &known.labels);
-    let unmet: Vec<_> = added()
-        .filter(|(key, value)| {
-            labels.is_some_and(|labels| labels.get(*key).is_none_or(|label| value != &label))
-        })
-        .map(|(key, _)| key)
-        .collect();
-    if !unmet.is_empty() {
-        journal.warn(format!("nodeSelector {} does not match the node {node} that the pod is held to, so {fate}; see placement", journal::some_of(&unmet)));
-    } else if labels.is_none() && added().next().is_some() {
+    let mut selector = pod["spec"]["nodeSelector"].entries();
+    if selector.any(|(key, value)| subject.pod["spec"]["nodeSelector"][key] != *value) {
         journal.warn(format!("the pod is held to the node {node}: unless that node matches the nodeSelector, {fate}; see placement"));
     }
     if skips_scheduler(pod) && pod::required_terms(pod) != pod::required_terms(subject.pod) {

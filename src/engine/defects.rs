@@ -71,6 +71,9 @@ pub fn of(pod: &Value, subject: &Subject<'_>) -> BTreeSet<Defect> {
     if subject.kind == Some(Kind::BusyRunner) {
         found.in_running_pod(pod, subject.pod);
     }
+    for (message, path) in super::placement::fit::mismatches(pod, subject) {
+        found.add(message, &[&path]);
+    }
     let spec = &pod["spec"];
     found.in_labels("nodeSelector", ["spec", "nodeSelector"], pod);
     for field in [

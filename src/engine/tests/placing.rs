@@ -105,20 +105,49 @@ fn the_last_rule_with_a_placement_decides_unless_it_is_skipped() {
 }
 
 #[test]
-fn a_node_selector_is_warned_of_only_where_the_held_node_cannot_match() {
-    let warns = |pool: &str, placement: &str, arrival| {
+fn a_node_selector_is_refused_only_where_the_held_node_cannot_match() {
+    let is_refused = |pool: &str, placement: &str, arrival| {
         let rules = format!(
-            "[{{name: r, placement: {placement}, mutate: {{patchStrategicMerge: {{spec: {{nodeSelector: {{pool: {pool}}}}}}}}}}}]"
+            "[{{name: selects, mutate: {{patchStrategicMerge: {{spec: {{nodeSelector: {{pool: {pool}}}}}}}}}}}, {{name: places, placement: {placement}}}]"
         );
-        run(&rules, &built_in(arrival), movable())
-            .warns("nodeSelector pool does not match the node node-a")
+        let refusal = run(&rules, &built_in(arrival), movable()).result.err();
+        refusal.is_some_and(|cause| cause.contains("selects: the pod is held to the node node-a"))
     };
     for arrival in ARRIVALS {
-        assert!(
-            warns("gpu", "sameNode", arrival)
-                && !warns("small", "sameNode", arrival)
-                && !warns("gpu", "anyNode", arrival)
+        assert!(is_refused("gpu", "sameNode", arrival));
+        assert!(!is_refused("small", "sameNode", arrival));
+        assert!(!is_refused("gpu", "anyNode", arrival));
+        assert_eq!(
+            is_refused("gpu", "keep", arrival),
+            arrival != "workflow-0.8"
         );
-        assert_eq!(warns("gpu", "keep", arrival), arrival != "workflow-0.8");
     }
+}
+
+/// As the hooks' ReadWriteMany mode sends it.
+fn preferring_its_runners_node() -> Value {
+    let mut pod = built_in("workflow-0.7-scheduler");
+    pod["spec"]["affinity"] = parse(
+        "{nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [node-a]}]}}]}}",
+    );
+    pod
+}
+
+#[test]
+fn the_hooks_preference_is_replaced_like_their_other_constraints() {
+    for placement in ["sameNode", "preferSameNode", "anyNode"] {
+        let affinity = |pod| place(placement, &pod, movable()).spec()["affinity"].clone();
+        assert_eq!(
+            affinity(preferring_its_runners_node()),
+            affinity(built_in("workflow-0.8")),
+            "{placement}"
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_only_prefers_the_node_of_its_read_write_once_volume_is_warned() {
+    let rules = "[{name: r, mutate: {patchStrategicMerge: {spec: {nodeSelector: {pool: gpu}}}}}]";
+    let warns = |given| run(rules, &preferring_its_runners_node(), given).warns("ReadWriteOnce");
+    assert!(warns(with_runner()) && !warns(movable()));
 }
