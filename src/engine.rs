@@ -18,6 +18,7 @@ mod journal;
 mod placement;
 #[cfg(test)]
 mod properties;
+pub mod rehearsal;
 mod repair;
 pub mod reservation;
 mod run;

@@ -98,7 +98,7 @@ impl Expression {
         self.0.source()
     }
 
-    /// Each path that it spells out under a variable, up to the first index.
+    /// Each path that it spells out under a variable, with `*` for an index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
         self.0.paths()
     }

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod json_patch;
+pub mod lint;
 pub mod merge;
 pub mod schema;
 pub mod writes;

@@ -3,17 +3,28 @@
 use std::{io::Write, path::PathBuf};
 
 use super::render;
-use crate::{reload::disk, rules::Loaded, text::diagnostic};
+use crate::{
+    engine::rehearsal,
+    reload::disk,
+    rules::{Loaded, RuleSet},
+    text::diagnostic::{self, Problem},
+};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Files or folders of rules, ConfigMaps of rules, hook templates or Kyverno policies; - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// ConfigMaps of this namespace reach only its own pods, as in serve
+    #[arg(long, value_name = "NAMESPACE")]
+    rules_namespace: Vec<String>,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let Some(loaded) = load(&options.paths) else {
+    let mut loaded = disk::load_paths(&options.paths);
+    let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
+    rehearsal::review(&mut loaded, &rules, |_| true);
+    let Some(loaded) = report(loaded) else {
         return Ok(false);
     };
     if loaded.refusals().next().is_some() {
@@ -36,7 +47,12 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
 
 /// Prints every problem, and returns the rules unless one of those was an error.
 pub fn load(paths: &[PathBuf]) -> Option<Loaded> {
-    let loaded = disk::load_paths(paths);
+    let mut loaded = disk::load_paths(paths);
+    loaded.problems.retain(Problem::stands_alone);
+    report(loaded)
+}
+
+fn report(loaded: Loaded) -> Option<Loaded> {
     if !loaded.problems.is_empty() {
         anstream::eprintln!(
             "{}\n",

@@ -26,6 +26,8 @@ pub struct Defect {
     pub message: String,
     /// The values that are wrong, or that contradict each other, as [`writes`] spells their paths.
     paths: Vec<String>,
+    /// A container lacks its image, or a mount its volume, which another rule could add.
+    pub is_a_lack: bool,
 }
 
 impl Defect {
@@ -58,11 +60,6 @@ impl Defect {
 fn creator(path: &str, journal: &Journal<'_>) -> Option<usize> {
     let container = path.strip_suffix("/image")?;
     journal.writes.writers(container).first().copied()
-}
-
-/// Kubernetes overcommits neither devices nor huge pages.
-pub fn must_equal_limit(resource: &str) -> bool {
-    pod::is_device(resource) || resource.starts_with("hugepages-")
 }
 
 pub fn of(pod: &Value, subject: &Subject<'_>) -> BTreeSet<Defect> {
@@ -132,11 +129,19 @@ struct Found(BTreeSet<Defect>);
 
 impl Found {
     fn add(&mut self, message: String, paths: &[&[&str]]) {
+        self.insert(message, paths, false);
+    }
+
+    fn insert(&mut self, message: String, paths: &[&[&str]], is_a_lack: bool) {
         let paths = paths
             .iter()
             .map(|keys| writes::path(keys.iter().copied()))
             .collect();
-        self.0.insert(Defect { message, paths });
+        self.0.insert(Defect {
+            message,
+            paths,
+            is_a_lack,
+        });
     }
 
     fn in_metadata(&mut self, pod: &Value, arrived: &Value) {
@@ -222,7 +227,7 @@ impl Found {
             let message = format!(
                 "container {name} has no image; to change a container only where it exists, call it ${name}"
             );
-            self.add(message, &[&["spec", list, name, "image"]]);
+            self.insert(message, &[&["spec", list, name, "image"]], true);
         }
         for (field, key) in [
             ("volumeMounts", "mountPath"),
@@ -235,7 +240,7 @@ impl Found {
                         "container {name} mounts the volume {volume:?}, which the pod does not have"
                     );
                     let own = ["spec", list, name, field, mount[key].text()];
-                    self.add(message, &[&own, &["spec", "volumes", volume]]);
+                    self.insert(message, &[&own, &["spec", "volumes", volume]], true);
                 }
             }
         }
@@ -259,7 +264,7 @@ impl Found {
                 Some(request) if request > limit => {
                     format!("requests more {resource} than its limit: {request} against {limit}")
                 }
-                Some(request) if request < limit && must_equal_limit(resource) => {
+                Some(request) if request < limit && pod::must_equal_limit(resource) => {
                     format!(
                         "must request as much {resource} as its limit: {request} against {limit}"
                     )

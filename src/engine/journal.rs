@@ -69,7 +69,7 @@ pub struct Journal<'r> {
     rules: &'r [Rule],
     explain: bool,
     reports: Vec<(&'r Rule, Status)>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
     pub writes: Writes,
     /// The first one.
     pub denial: Option<Denial<'r>>,

@@ -29,6 +29,8 @@ pub struct Failure<'r> {
     pub cause: String,
     /// Whether the pod is as if the rule had never run.
     pub is_undone: bool,
+    /// Whether it might pass with another rule before it, or with another runner.
+    pub depends_on_others: bool,
 }
 
 pub struct Run<'a, 'r> {
@@ -90,7 +92,7 @@ impl<'a, 'r> Run<'a, 'r> {
         let (checked, steps) = accounts.pay_apart(|| self.finish());
         self.overhead = steps;
         if let (Err(cause), Some(rule)) = (checked, last) {
-            self.fail(rule, cause);
+            self.fail(rule, cause, true);
         }
         self
     }
@@ -100,11 +102,12 @@ impl<'a, 'r> Run<'a, 'r> {
         self.journal.denial.is_some() || self.failures.last().is_some_and(refuses)
     }
 
-    fn fail(&mut self, rule: &'r Rule, cause: String) {
+    fn fail(&mut self, rule: &'r Rule, cause: String, depends_on_others: bool) {
         self.failures.push(Failure {
             rule,
             cause,
             is_undone: false,
+            depends_on_others,
         });
     }
 
@@ -136,6 +139,7 @@ impl<'a, 'r> Run<'a, 'r> {
                     cause,
                     // Who places the pod was settled with this rule among them.
                     is_undone: rule.is_audit() || rule.placement.is_none(),
+                    depends_on_others: rule.is_audit(),
                 });
             }
         }
@@ -232,7 +236,7 @@ impl<'a, 'r> Run<'a, 'r> {
                 .journal
                 .writes
                 .note(&["spec", "affinity", "nodeAffinity"]),
-            Err(error) => self.fail(rule, error.to_string()),
+            Err(error) => self.fail(rule, error.to_string(), true),
         }
     }
 
@@ -240,12 +244,12 @@ impl<'a, 'r> Run<'a, 'r> {
     fn finish(&mut self) {
         repair::pod(&mut self.pod, self.subject, &mut self.journal);
         let mut blamed: Vec<_> = (self.defects().iter())
-            .filter_map(|defect| defect.blame(&self.journal))
+            .filter_map(|defect| Some((defect.blame(&self.journal)?, defect.is_a_lack)))
             .collect();
-        blamed.sort_by_key(|(rule, _)| rule.rank);
-        blamed.dedup_by_key(|(rule, _)| rule.rank);
-        for (rule, cause) in blamed {
-            self.fail(rule, cause);
+        blamed.sort_by_key(|((rule, _), is_a_lack)| (rule.rank, *is_a_lack));
+        blamed.dedup_by_key(|((rule, _), _)| rule.rank);
+        for ((rule, cause), is_a_lack) in blamed {
+            self.fail(rule, cause, is_a_lack);
         }
     }
 

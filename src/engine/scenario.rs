@@ -12,7 +12,7 @@ use crate::{
         pod::{self, Kind},
     },
     rules::RuleSet,
-    text::json::Json,
+    text::{json::Json, yaml},
 };
 
 /// Pods as the webhook receives them from each generation of the hooks, and their runner.
@@ -45,6 +45,11 @@ pub enum Error {
         "expected the runner's Pod, its EphemeralRunner, its Node or its workflow pod, found {0}"
     )]
     NotAFact(String),
+}
+
+pub fn built_in(name: &str) -> Option<Value> {
+    let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+    Some(yaml::documents(text).ok()?.first()?.to_json())
 }
 
 /// What the user says of the pod's surroundings. Single values win over `objects`.

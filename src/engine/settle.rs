@@ -154,6 +154,7 @@ impl<'r> Inquiry<'_, 'r> {
                 victim.rule.name, victim.cause
             ),
             is_undone: false,
+            depends_on_others: true,
         })
     }
 

@@ -22,14 +22,7 @@ pub fn parse(text: &str) -> Value {
 }
 
 pub fn built_in(name: &str) -> Value {
-    let (_, text) = scenario::BUILT_IN
-        .iter()
-        .find(|(known, _)| *known == name)
-        .unwrap();
-    crate::text::diagnostic::Text::new(name, text)
-        .documents()
-        .unwrap()[0]
-        .to_json()
+    scenario::built_in(name).unwrap()
 }
 
 pub fn rule_set(text: &str) -> RuleSet {

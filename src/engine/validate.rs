@@ -106,7 +106,8 @@ fn refusal(check: &Validation, subject: &Subject<'_>, journal: &Journal<'_>) -> 
 /// The rules that wrote what `expression` reads of the pod.
 fn writers<'r>(expression: &Expression, journal: &Journal<'r>) -> Vec<&'r Rule> {
     let mut ranks = BTreeSet::new();
-    for (variable, keys) in expression.paths() {
+    for (variable, mut keys) in expression.paths() {
+        keys.truncate(keys.iter().take_while(|key| **key != "*").count());
         ranks.extend(match variable {
             Variable::Object => journal.writes.writers(&writes::path(keys)),
             Variable::Env => {

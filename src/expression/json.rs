@@ -49,15 +49,11 @@ impl Selection {
         let Self::Parts(parts) = self else {
             return vec![Vec::new()];
         };
-        let paths = parts.iter().flat_map(|(step, part)| match step {
-            Step::Index(_) => vec![Vec::new()],
-            Step::Key(key) => {
-                let mut paths = part.paths();
-                for path in &mut paths {
-                    path.insert(0, key);
-                }
-                paths
-            }
+        let paths = parts.iter().flat_map(|(step, part)| {
+            let key = if let Step::Key(key) = step { key } else { "*" };
+            part.paths()
+                .into_iter()
+                .map(move |rest| [vec![key], rest].concat())
         });
         paths.collect()
     }

@@ -79,7 +79,7 @@ impl Program {
         &self.composites
     }
 
-    /// Each path that it spells out under a variable, up to the first index.
+    /// Each path that it spells out under a variable, with `*` for an index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
         let reads = self.variables.iter().zip(&self.reads);
         reads.flat_map(|(variable, (_, selection))| {

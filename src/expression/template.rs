@@ -66,8 +66,7 @@ impl Template {
         matches!(*self.parts, [Part::Program(_)])
     }
 
-    /// Each path that it spells out under a variable, up to the first index.
-    #[allow(dead_code)]
+    /// Each path that it spells out under a variable, with `*` for an index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
         let programs = self.parts.iter().filter_map(|part| match part {
             Part::Program(program) => Some(program),

@@ -178,6 +178,11 @@ pub fn is_device(resource: &str) -> bool {
     resource.contains('/') && !resource.contains("kubernetes.io/")
 }
 
+/// Kubernetes overcommits neither devices nor huge pages.
+pub fn must_equal_limit(resource: &str) -> bool {
+    is_device(resource) || resource.starts_with("hugepages-")
+}
+
 pub fn devices(pod: &Value) -> impl Iterator<Item = &str> {
     let limits = containers(pod).flat_map(|container| container["resources"]["limits"].entries());
     limits

@@ -15,9 +15,12 @@ use super::merge::{Compiler, Context, Error, Patch};
 use crate::{
     expression::{Template, Variable},
     model::budget,
-    patch::schema::{Dialect, POD, Reader, Shape},
+    patch::{
+        lint,
+        schema::{Dialect, POD, Reader, Shape},
+    },
     text::{
-        diagnostic::Fault,
+        diagnostic::{Fault, Faults},
         json::Json,
         yaml::{self, Content, Node, Trail},
     },
@@ -202,20 +205,19 @@ impl JsonPatch {
             .collect()
     }
 
-    /// Each operation's index, with a pod that has only what the operation adds, as [`Patch::outline`] gives it.
-    pub fn outlines(&self) -> impl Iterator<Item = (usize, Value)> {
-        let operations = self.0.iter().enumerate();
-        let adding =
-            operations.filter(|(_, operation)| matches!(operation.op, Op::Add | Op::Replace));
-        adding.filter_map(|(index, operation)| {
+    /// For each operation, a pod that has only what it adds, as [`Patch::outline`] gives it.
+    pub fn outlines(&self) -> impl Iterator<Item = Value> {
+        let adding = self
+            .0
+            .iter()
+            .filter(|operation| matches!(operation.op, Op::Add | Op::Replace));
+        adding.filter_map(|operation| {
+            let path = PointerBuf::parse(&operation.written)
+                .ok()
+                .filter(|path| !Template::is_in(path.as_str()))?;
             let mut pod = Value::Null;
-            let path = PointerBuf::parse(&operation.written).ok();
-            put(
-                &mut pod,
-                &path.filter(|path| !Template::is_in(path.as_str()))?,
-                operation.value.outline(),
-            );
-            Some((index, pod))
+            put(&mut pod, &path, operation.value.outline());
+            Some(pod)
         })
     }
 }
@@ -257,6 +259,9 @@ impl Operation {
                     ..compiler.dialect
                 };
                 let value = Reader::pod(dialect, compiler.faults).conform(value, shape, &at)?;
+                if !matches!(spec.op, Op::Test) {
+                    lint_at(&operation.path, &value, &at, compiler.faults);
+                }
                 operation.value = compiler.verbatim(value, shape, &operation.written, &at);
             }
         }
@@ -312,6 +317,31 @@ impl Op {
             Self::Copy => "copy",
             Self::Test => "test",
         }
+    }
+}
+
+/// Lints the pod that has `value` at `path` and nothing else. The faults all point at the value.
+fn lint_at(path: &[Segment], value: &Value, at: &Trail<'_>, faults: &mut Faults) {
+    let literals = path.iter().map(|segment| match segment {
+        Segment::Literal(text) => Some(text.as_str()),
+        Segment::Computed(_) => None,
+    });
+    let Some(keys) = literals.collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    // One field of a toleration says nothing of the others.
+    if keys.len() > 3 && keys[1] == "tolerations" {
+        return;
+    }
+    let (mut pod, mut found) = (Value::Null, Faults::default());
+    put(&mut pod, &PointerBuf::from_tokens(keys), value.clone());
+    lint::check(&pod, &POD, &Trail::Root, &mut found);
+    for fault in found.into_vec() {
+        faults.push(Fault {
+            path: at.to_path(),
+            at_key: false,
+            ..fault
+        });
     }
 }
 

@@ -61,6 +61,22 @@ pub fn overlap(one: &str, other: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// The value at `path` in `pod`, or null.
+pub fn value_at<'a>(pod: &'a Value, path: &str) -> &'a Value {
+    path.split('/').skip(1).fold(pod, |value, token| {
+        let key = token.replace("~1", "/").replace("~0", "~");
+        let is_named = |entry: &&Value| match diff::identity(entry) {
+            Value::Number(number) => number.to_string() == key,
+            name => name == key.as_str(),
+        };
+        match value {
+            // Of two variables with one name, the last counts.
+            Value::Array(items) => items.iter().rfind(is_named).unwrap_or(&Value::Null),
+            _ => &value[&key],
+        }
+    })
+}
+
 impl Writes {
     /// What follows is written by the rule of this rank. Returns a mark for [`Self::since`] and [`Self::undo`].
     pub fn begin(&self, writer: usize) -> usize {
@@ -211,7 +227,6 @@ impl Writes {
     }
 
     /// Each path and its writer, in order.
-    #[allow(dead_code)]
     pub fn all(&self) -> Vec<(String, usize)> {
         let log = self.0.borrow();
         let entries = log.entries.iter();

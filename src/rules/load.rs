@@ -1,5 +1,6 @@
 //! Telling documents apart by their content, and gathering their rules.
 
+mod advice;
 pub mod config_map;
 mod hook_template;
 pub mod native;
@@ -278,7 +279,7 @@ impl Gatherer {
             );
             faults.push(fault.help(format!("rename this rule, or the one at {first}")));
         } else {
-            self.names.insert(name.clone(), place);
+            self.names.insert(name.clone(), place.clone());
             self.rules.push(Arc::new(Definition {
                 id: RuleId {
                     source: self.source.clone(),
@@ -286,6 +287,7 @@ impl Gatherer {
                     position: self.rules.len(),
                 },
                 name: name.into(),
+                place: place.into(),
                 source: self.source.clone(),
                 ..rule
             }));

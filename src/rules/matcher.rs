@@ -8,7 +8,7 @@ use crate::{
     model::pod::Kind,
     text::{
         diagnostic::{Fault, Faults},
-        glob::Globs,
+        glob::{Globs, WILDCARDS},
         yaml::Trail,
     },
 };
@@ -146,6 +146,26 @@ impl Matcher {
             })
     }
 
+    /// False only if no pod can meet both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let mut pairs = self
+            .conditions
+            .iter()
+            .flat_map(|own| other.conditions.iter().map(move |other| (own, other)));
+        pairs.all(|pair| match pair {
+            (Condition::Pods(own), Condition::Pods(other)) => {
+                own.iter().any(|kind| other.contains(kind))
+            }
+            (Condition::Text(key, own), Condition::Text(same, other)) if key == same => {
+                own.may_overlap(other)
+            }
+            (Condition::Env(name, own), Condition::Env(same, other)) if name == same => {
+                own.may_overlap(other)
+            }
+            _ => true,
+        })
+    }
+
     /// With no word on kinds, as for a policy, it takes any pod that is being created.
     pub fn takes(&self, kind: Kind) -> bool {
         match self.conditions.first() {
@@ -176,11 +196,25 @@ fn never_matches(key: Key, pattern: &str) -> Option<&'static str> {
         Key::Repositories if !pattern.contains(['/', '*', '?']) => {
             Some("a repository is written with its owner: acme/trainer")
         }
+        Key::ScaleSets if pattern.contains('_') => {
+            Some("ARC's chart turns each `_` of a scale set's name into `-`")
+        }
+        Key::WorkflowRefs if !can_be_ref(pattern) => {
+            Some("a ref is written in full: refs/heads/main")
+        }
         Key::Workflows if pattern.contains('/') => {
             Some("a workflow is its file's name alone: ci.yml")
         }
         _ => None,
     }
+}
+
+/// A workflow is called by a full ref, or by a commit.
+fn can_be_ref(pattern: &str) -> bool {
+    let prefix = pattern.split(WILDCARDS).next().unwrap_or_default();
+    let is_commit = prefix.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && (prefix.len() == 40 || prefix != pattern);
+    is_commit || prefix.starts_with("refs/") || (prefix != pattern && "refs/".starts_with(prefix))
 }
 
 fn selector(spec: Option<LabelSelector>, at: &Trail<'_>, faults: &mut Faults) -> Option<Selector> {

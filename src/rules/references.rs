@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Action, Definition};
+use super::Definition;
 use crate::{model::pod, text::json::Json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,15 +28,7 @@ impl Definition {
     /// Those that are spelt out and not optional, each once.
     pub fn references(&self) -> Vec<Reference> {
         let mut found = Found::default();
-        for action in &self.actions {
-            match action {
-                Action::Merge(patch) => found.in_pod(&patch.outline()),
-                Action::JsonPatch(patch) => {
-                    patch.outlines().for_each(|(_, pod)| found.in_pod(&pod));
-                }
-                _ => {}
-            }
-        }
+        self.outlines().for_each(|pod| found.in_pod(&pod));
         for cache in &self.caches {
             let class = cache.pool.storage_class_name.as_deref();
             found.add(ReferenceKind::StorageClass, class.unwrap_or_default());

@@ -2,6 +2,8 @@
 
 use std::{ops::Deref, sync::Arc};
 
+use serde_json::Value;
+
 use super::{
     Action, Cache, Condition, Headroom, Key, Matcher, Mode, OnFailure, Placement, Validations,
 };
@@ -41,6 +43,8 @@ pub struct Definition {
     pub name: Arc<str>,
     /// The file, or the ConfigMap as `namespace/name`.
     pub source: Arc<str>,
+    /// `file:line`
+    pub place: Box<str>,
     pub description: Option<String>,
     pub priority: i32,
     pub matches: Matcher,
@@ -111,6 +115,7 @@ impl Definition {
             id: RuleId::default(),
             name: Arc::default(),
             source: Arc::default(),
+            place: Box::default(),
             description: None,
             priority: 0,
             matches,
@@ -148,6 +153,15 @@ impl Definition {
 
     pub fn refuses_on_error(&self) -> bool {
         self.on_error == OnFailure::Deny && !self.is_audit()
+    }
+
+    /// What the rule's patches spell out, as pods: see [`Patch::outline`](crate::patch::merge::Patch::outline).
+    pub fn outlines(&self) -> impl Iterator<Item = Value> {
+        self.actions.iter().flat_map(|action| match action {
+            Action::Merge(patch) => vec![patch.outline()],
+            Action::JsonPatch(patch) => patch.outlines().collect(),
+            _ => Vec::new(),
+        })
     }
 
     pub fn denies(&self) -> bool {

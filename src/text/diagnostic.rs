@@ -30,6 +30,14 @@ pub struct Fault {
     pub rule: Option<String>,
     pub message: String,
     pub help: Option<String>,
+    /// The fault holds only if no other rule adds this to the pod, which one text cannot tell.
+    pub unless_added: Option<Addition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Addition {
+    Container(String),
+    Volume(String),
 }
 
 impl Fault {
@@ -41,6 +49,7 @@ impl Fault {
             rule: None,
             message: message.into(),
             help: None,
+            unless_added: None,
         }
     }
 
@@ -67,6 +76,13 @@ impl Fault {
 
     pub fn advise(self, help: &str) -> Self {
         self.help(help.to_owned())
+    }
+
+    pub fn unless_added(self, addition: Addition) -> Self {
+        Self {
+            unless_added: Some(addition),
+            ..self
+        }
     }
 
     /// Points at the key rather than at its value.
@@ -159,6 +175,11 @@ impl Problem {
 
     pub fn is_error(&self) -> bool {
         self.fault.severity == Severity::Error
+    }
+
+    /// Whether it holds whatever other rules there are.
+    pub fn stands_alone(&self) -> bool {
+        self.fault.unless_added.is_none()
     }
 
     /// Whether `check` and `/validate` refuse the text.

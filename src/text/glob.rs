@@ -28,9 +28,30 @@ impl Globs {
         self.0.iter().map(|glob| worst_case(glob, text)).sum()
     }
 
-    #[allow(dead_code)]
     pub fn patterns(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(WildMatch::pattern)
+    }
+
+    /// False only if no text can match both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let agree = |own: &WildMatch, other: &WildMatch| {
+            let (own, other) = (own.pattern_chars(), other.pattern_chars());
+            let differing = own
+                .iter()
+                .zip(other)
+                .find(|(a, b)| **a == '*' || **b == '*' || (a != b && **a != '?' && **b != '?'));
+            match differing {
+                Some((a, b)) => *a == '*' || *b == '*',
+                None => own
+                    .iter()
+                    .skip(other.len())
+                    .chain(other.iter().skip(own.len()))
+                    .all(|c| *c == '*'),
+            }
+        };
+        self.0
+            .iter()
+            .any(|own| other.0.iter().any(|other| agree(own, other)))
     }
 
     /// Whether one of the patterns is `""`.

@@ -1,14 +1,19 @@
 //! `/validate`: refuses a broken rules ConfigMap as it is saved, in the words of `podtailor check`.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use axum::response::Response;
+use axum::{extract::State, response::Response};
 use serde_json::Value;
 use tracing::info;
 
-use super::review::{Answer, Request};
+use super::{
+    Webhook,
+    review::{Answer, Request},
+};
 use crate::{
-    rules::{self, ConfigMap},
+    engine::rehearsal,
+    reload::Snapshot,
+    rules::{self, ConfigMap, Loaded, RuleSet},
     runtime::SlowWork,
     server::Body,
     text::diagnostic::{self, Problem},
@@ -20,7 +25,7 @@ static LOADING: LazyLock<SlowWork> = LazyLock::new(|| SlowWork::new(2));
 /// More than this would scroll the first one away.
 const MAX_REPORTS: usize = 20;
 
-pub async fn handle(Body(body): Body) -> Response {
+pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Response {
     let request = match Request::parse(&body) {
         Ok(request) => request,
         Err(refusal) => return refusal.into_response(),
@@ -41,7 +46,7 @@ pub async fn handle(Body(body): Body) -> Response {
     let is_stored = request.old_object["metadata"]["labels"][rules::LABEL] == "true"
         && config_map.has_same_text(&ConfigMap::of(&request.old_object));
     let turn = LOADING.turn(request.namespace()).await;
-    let loaded = turn.run_in_place(|| rules::load_config_map(&config_map));
+    let loaded = turn.run_in_place(|| review(&config_map, &webhook.rules.snapshot()));
     let is_refused =
         |problem: &&Problem| problem.is_error() || (problem.is_refused() && !is_stored);
     let mut refusals = loaded.problems.iter().filter(is_refused).peekable();
@@ -64,4 +69,17 @@ pub async fn handle(Body(body): Body) -> Response {
     let mut answer = Answer::allow(&request.uid);
     answer.warn(warnings.iter().map(String::as_str));
     answer.into_response()
+}
+
+/// Loads `config_map`, and tries it among the other rules in force.
+fn review(config_map: &ConfigMap, in_force: &Snapshot) -> Loaded {
+    let mut loaded = rules::load_config_map(config_map);
+    let id = config_map.id();
+    let others = in_force.sources.iter().filter(|source| source.id != id);
+    let groups = others
+        .flat_map(|source| &source.groups)
+        .chain(&loaded.groups);
+    let rules = RuleSet::new(groups, &[]);
+    rehearsal::review(&mut loaded, &rules, |rule| *rule.source == id);
+    loaded
 }

@@ -181,8 +181,9 @@ impl Case {
                     directives: true,
                     ..Dialect::POD
                 };
-                let patch = Compiler::new(dialect, faults)
-                    .pod(node.get("expect")?.get("pod")?, &at.key("pod"))?;
+                let mut compiler = Compiler::new(dialect, faults);
+                compiler.lints = false;
+                let patch = compiler.pod(node.get("expect")?.get("pod")?, &at.key("pod"))?;
                 let selected = pod::containers(&part)
                     .filter(|entry| entry["$patch"] != "delete")
                     .filter_map(|entry| entry["name"].text().strip_prefix('$'));

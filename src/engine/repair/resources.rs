@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    engine::{defects::must_equal_limit, journal::Journal},
+    engine::journal::Journal,
     model::{pod, quantity::Quantity},
     patch::writes,
     rules::Rule,
@@ -44,7 +44,7 @@ pub fn repair(pod: &mut Value, arrived: &Value, journal: &mut Journal<'_>) {
 fn is_conflict(resource: &str, resources: &Value) -> bool {
     let amount = |side: &str| Quantity::of(&resources[side][resource]);
     let (request, limit) = (amount("requests"), amount("limits"));
-    if must_equal_limit(resource) {
+    if pod::must_equal_limit(resource) {
         request.is_some() && limit != request
     } else {
         limit.is_some() && request > limit

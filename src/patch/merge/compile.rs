@@ -7,7 +7,10 @@ use serde_json::{Map, Value};
 use super::{Alternatives, Computed, Entry, Field, List, Object, Patch, Selection};
 use crate::{
     expression::{Expression, Template, Variable},
-    patch::schema::{DIRECTIVE, Dialect, ListMerge, POD, Reader, Shape, if_absent},
+    patch::{
+        lint,
+        schema::{DIRECTIVE, Dialect, ListMerge, POD, Reader, Shape, if_absent},
+    },
     text::{
         diagnostic::{Fault, Faults},
         json::Json,
@@ -23,6 +26,8 @@ pub struct Compiler<'a> {
     pub faults: &'a mut Faults,
     /// What the expressions so far read.
     pub variables: Vec<Variable>,
+    /// Whether the patch is meant for pods, and so is checked for what can never work.
+    pub lints: bool,
     pub in_validation: bool,
     in_selection: bool,
 }
@@ -40,6 +45,7 @@ impl<'a> Compiler<'a> {
             dialect,
             faults,
             variables: Vec::new(),
+            lints: true,
             in_validation: false,
             in_selection: false,
         }
@@ -55,6 +61,10 @@ impl<'a> Compiler<'a> {
         // A bare `metadata:` is a section left empty, not a wish to delete it.
         if value.is_null() || value.is_object() {
             value.make_map().retain(|_, section| !section.is_null());
+        }
+        if self.lints {
+            lint::check(&value, &POD, at, self.faults);
+            lint::check_mounts(&value, at, self.faults);
         }
         self.value(value, &POD, "", at)
     }
@@ -139,6 +149,7 @@ impl<'a> Compiler<'a> {
             })
             .ok()?;
         self.note(template.variables(), at);
+        self.lint_reads(template.paths(), at);
         Some(template)
     }
 
@@ -156,6 +167,7 @@ impl<'a> Compiler<'a> {
             })
             .ok()?;
         self.note(expression.variables(), at);
+        self.lint_reads(expression.paths(), at);
         Some(expression)
     }
 
@@ -179,6 +191,16 @@ impl<'a> Compiler<'a> {
             );
         }
         self.variables.extend(variables);
+    }
+
+    fn lint_reads<'p>(
+        &mut self,
+        paths: impl Iterator<Item = (Variable, Vec<&'p str>)>,
+        at: &Trail<'_>,
+    ) {
+        for (variable, keys) in paths.filter(|_| !self.dialect.unknown_fields) {
+            lint::reads(variable, &keys, at, self.faults);
+        }
     }
 
     fn is_template(&self, text: &str) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{
+    advice,
     spec::{HostPorts, OneOrMany, Placement, RuleSpec},
     stage,
 };
@@ -70,6 +71,7 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
         rule.headroom = Some(Headroom::compile(headroom, &rule, node, at, faults).into());
     }
     stage::check(&rule, node, at, faults);
+    advice::give(&rule, node, at, faults);
     if let Some(message) = deny {
         rule.actions = vec![Action::Deny(message)];
         rule.required.clear();

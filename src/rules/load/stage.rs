@@ -91,13 +91,8 @@ fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut F
         let fault = Fault::error(&at.key(key), LIMIT).at_key();
         faults.push(fault.advise("move this key to a rule of its own"));
     }
-    let outlines = rule.actions.iter().flat_map(|action| match action {
-        Action::Merge(patch) => vec![patch.outline()],
-        Action::JsonPatch(patch) => patch.outlines().map(|(_, pod)| pod).collect(),
-        _ => Vec::new(),
-    });
     let at = at.key("mutate");
-    for outline in outlines {
+    for outline in rule.outlines() {
         let sections = outline["metadata"].entries();
         for (section, entries) in
             sections.chain(outline.entries().filter(|(key, _)| *key != "metadata"))

@@ -1,0 +1,281 @@
+//! Trying rules on the built-in pods before any job meets them, for `check` and `/validate`.
+//!
+//! The real engine runs, so whatever it would refuse for every pod shows here, whether or not the
+//! loader has a check for it. Matching is left out: each rule is taken to apply.
+
+mod conflicts;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::LazyLock,
+};
+
+use serde_json::Value;
+
+use super::{
+    Admission, Effort, Subject,
+    accounts::Accounts,
+    journal::Journal,
+    run::{Failure, Run, Until},
+    scenario::{self, Given, Scenario},
+};
+use crate::{
+    expression::Variable,
+    model::{
+        facts::Job,
+        pod::{self, Kind},
+    },
+    rules::{Action, Definition, Loaded, Rule, RuleSet},
+    text::{
+        diagnostic::{Addition, Fault, Problem},
+        json::Json,
+        yaml::Trail,
+    },
+};
+
+static SAMPLES: LazyLock<Vec<Scenario>> = LazyLock::new(|| {
+    let sample = |name| {
+        let job = Job {
+            repository: "acme/trainer".to_owned(),
+            workflow: "ci.yml".to_owned(),
+            workflow_ref: "refs/heads/main".to_owned(),
+            name: "test".to_owned(),
+            run_id: 1,
+        };
+        let given = Given {
+            objects: Vec::from_iter(scenario::built_in("runner")),
+            job,
+            ..Given::default()
+        };
+        Scenario::new(scenario::built_in(name)?, given).ok()
+    };
+    let names = [
+        "workflow-0.8",
+        "workflow-0.7",
+        "workflow-0.7-scheduler",
+        "step-0.8",
+        "step-0.7",
+        "runner",
+    ];
+    names.into_iter().filter_map(sample).collect()
+});
+
+/// What became of a sample pod under some rules.
+struct Trial<'r> {
+    pod: Value,
+    journal: Journal<'r>,
+    failures: Vec<Failure<'r>>,
+}
+
+/// Adds to the problems of `loaded`, and drops those that another rule mends.
+/// `rules` are its own, which `is_new` tells, among any others that they will run with.
+pub fn review(loaded: &mut Loaded, rules: &RuleSet, is_new: impl Fn(&Rule) -> bool) {
+    if loaded
+        .problems
+        .iter()
+        .any(|problem| problem.fault.unless_added.is_some())
+    {
+        let added = Added::by(rules);
+        loaded.problems.retain(|problem| {
+            !problem
+                .fault
+                .unless_added
+                .as_ref()
+                .is_some_and(|one| added.has(one))
+        });
+    }
+    let has_flaw: HashSet<_> = loaded
+        .refusals()
+        .map(|problem| problem.fault.rule.clone())
+        .collect();
+    let mut accounts = Accounts::new(Effort::Full);
+    for rule in rules.all().iter().filter(|rule| is_new(rule)) {
+        // A hook template's faults name no rule.
+        if !has_flaw.contains(&None)
+            && !has_flaw.contains(&Some(rule.name.escape_debug().to_string()))
+        {
+            let fault = fails_always(rule, rules, &mut accounts);
+            loaded
+                .problems
+                .extend(fault.map(|fault| problem(rule, fault)));
+        }
+    }
+    loaded.problems.extend(conflicts::find(rules, is_new));
+}
+
+fn problem(rule: &Rule, fault: Fault) -> Problem {
+    let name = Some(rule.name.escape_debug().to_string());
+    Problem::of(
+        &*rule.place,
+        Fault {
+            rule: name,
+            ..fault
+        },
+    )
+}
+
+fn samples(rule: &Definition) -> impl Iterator<Item = &'static Scenario> {
+    let takes =
+        |sample: &&Scenario| Kind::of(&sample.object).is_some_and(|kind| rule.matches.takes(kind));
+    SAMPLES.iter().filter(takes)
+}
+
+fn subject(sample: &Scenario) -> Subject<'_> {
+    Subject::new(Admission::new(
+        &sample.object,
+        &sample.namespace,
+        &sample.facts,
+    ))
+}
+
+fn try_on<'r>(
+    sample: &Scenario,
+    selected: &[&'r Rule],
+    rules: &'r RuleSet,
+    accounts: &mut Accounts,
+) -> Trial<'r> {
+    let (subject, before) = (subject(sample), *accounts);
+    let containers = sample.object["spec"]["containers"].items().iter().skip(1);
+    let services = containers
+        .map(|container| container["name"].text())
+        .collect();
+    let run = Run::new(&subject, &services, Journal::new(rules.all(), false)).all(
+        selected,
+        Until::TheEnd,
+        accounts,
+    );
+    // A trial costs a copy and a check of the pod too, and leaves nothing in memory.
+    accounts.start_over(&before, selected[0], 50_000 + run.overhead);
+    Trial {
+        pod: run.pod,
+        journal: run.journal,
+        failures: run.failures,
+    }
+}
+
+fn fails_always(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Option<Fault> {
+    let (cause, is_certain) =
+        failing_precondition(rule, accounts).or_else(|| failing_action(rule, rules, accounts))?;
+    // Past the budget, the rules that are left go untried.
+    if accounts.is_overdrawn(rule) {
+        return None;
+    }
+    Some(if is_certain {
+        Fault::flaw(
+            &Trail::Root,
+            format!("this rule fails on every pod: {cause}"),
+        )
+    } else {
+        Fault::warning(
+            &Trail::Root,
+            format!("this rule fails on every built-in pod: {cause}"),
+        )
+        .advise("try it on one of your own pods with `podtailor apply`")
+    })
+}
+
+/// A sample's job and scale set are like any other's. Its variables, images and runner are not.
+fn is_typical(variables: &[Variable]) -> bool {
+    variables
+        .iter()
+        .all(|variable| matches!(variable, Variable::Job | Variable::ScaleSet))
+}
+
+/// The cause, and whether it is sure to hold for every pod.
+fn failing_precondition(rule: &Rule, accounts: &mut Accounts) -> Option<(String, bool)> {
+    // One may guard the next.
+    let first = rule
+        .preconditions
+        .first()
+        .filter(|first| is_typical(first.variables()))?;
+    let subject = subject(samples(rule).next()?);
+    let error = accounts.pay(rule, || first.holds(&subject)).ok()?.err()?;
+    Some((error.to_string(), first.variables().is_empty()))
+}
+
+fn failing_action(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Option<(String, bool)> {
+    let has = |wanted: fn(&Action) -> bool| rule.actions.iter().any(wanted);
+    let has_operations = has(|action| matches!(action, Action::JsonPatch(_)));
+    let patches = has_operations || has(|action| matches!(action, Action::Merge(_)));
+    if !patches || !is_typical(&rule.required) || accounts.is_overdrawn(rule) {
+        return None;
+    }
+    let mut cause = None;
+    for sample in samples(rule) {
+        let trial = try_on(sample, &[rule], rules, accounts);
+        let failure = trial
+            .failures
+            .into_iter()
+            .find(|failure| !failure.depends_on_others)?;
+        cause.get_or_insert(failure.cause);
+    }
+    // An operation may need what another rule adds, or what only some pods have.
+    Some((cause?, rule.required.is_empty() && !has_operations))
+}
+
+/// The containers and volumes that some rule may add.
+#[derive(Default)]
+struct Added {
+    named: BTreeSet<Addition>,
+    /// An expression, a policy or `inherit` may add any.
+    any_container: bool,
+    any_volume: bool,
+}
+
+impl Added {
+    fn by(rules: &RuleSet) -> Self {
+        let mut added = Self::default();
+        for rule in rules.all() {
+            for action in &rule.actions {
+                added.any_container |= matches!(action, Action::Policy(_));
+                added.any_volume |= match action {
+                    Action::Inherit(inherit) => inherit.volume_mounts.patterns().next().is_some(),
+                    action => matches!(action, Action::Policy(_)),
+                };
+            }
+            let caches = rule
+                .caches
+                .iter()
+                .map(|cache| format!("cache-{}", cache.pool.name));
+            added.named.extend(caches.map(Addition::Volume));
+            rule.outlines().for_each(|pod| added.note(&pod));
+        }
+        added
+    }
+
+    fn note(&mut self, outline: &Value) {
+        let spec = &outline["spec"];
+        let is_computed = |list: &Value| {
+            *spec == true
+                || *list == true
+                || list
+                    .items()
+                    .iter()
+                    .any(|entry| *entry == true || entry["name"] == true)
+        };
+        self.any_volume |= is_computed(&spec["volumes"]);
+        self.any_container |= pod::CONTAINER_LISTS
+            .iter()
+            .any(|list| is_computed(&spec[list]));
+        let name = |entry: &Value| entry["name"].text().to_owned();
+        self.named.extend(
+            spec["volumes"]
+                .items()
+                .iter()
+                .map(name)
+                .map(Addition::Volume),
+        );
+        let with_images =
+            pod::containers(outline).filter(|container| !container["image"].is_null());
+        self.named
+            .extend(with_images.map(name).map(Addition::Container));
+    }
+
+    fn has(&self, addition: &Addition) -> bool {
+        self.named.contains(addition)
+            || match addition {
+                Addition::Container(_) => self.any_container,
+                Addition::Volume(_) => self.any_volume,
+            }
+    }
+}
