@@ -1,5 +1,7 @@
 //! What must hold for any rule on any pod. Small pools of values make entries collide often.
 
+mod owners;
+
 use proptest::{
     collection::vec,
     prelude::*,

@@ -1,11 +1,15 @@
 //! The engine's behaviour, from the text of a rule to the resulting pod.
 
+mod budget;
+mod checking;
 mod failing;
 mod inheriting;
 mod matching;
 mod merging;
+mod owners;
 mod placing;
 mod templates;
+mod validating;
 
 use serde_json::Value;
 
@@ -122,6 +126,52 @@ pub fn merge(patch: &str, spec: &str) -> Seen {
     run(
         &format!("[{{name: r, mutate: {{patchStrategicMerge: {{spec: {patch}}}}}}}]"),
         &pod_with(spec),
+        with_runner(),
+    )
+}
+
+/// The namespace of the built-in pods, which in these tests is a tenant's.
+pub const TENANT: &str = "arc-runners";
+
+/// Each text is what one ConfigMap holds.
+pub fn owned(tenants: &str, operators: &str) -> RuleSet {
+    let groups = [(TENANT, tenants), ("podtailor", operators)].map(|(namespace, text)| {
+        let loaded = rules::load_config_map(&rules::ConfigMap {
+            namespace: namespace.to_owned(),
+            name: "rules".to_owned(),
+            data: [("rules.yaml".to_owned(), text.to_owned())].into(),
+            ..rules::ConfigMap::default()
+        });
+        assert!(
+            !loaded.is_broken(),
+            "{}",
+            diagnostic::reports(&loaded.problems)
+        );
+        loaded.groups
+    });
+    RuleSet::new(groups.iter().flatten(), &[TENANT.to_owned()])
+}
+
+/// A rule, in YAML's flow style, that merges `spec`. `keys` are its others.
+pub fn merging(keys: &str, spec: &str) -> String {
+    format!("{{name: {keys}, mutate: {{patchStrategicMerge: {{spec: {{{spec}}}}}}}}}")
+}
+
+/// A rule that gives the job's container these `resources`.
+pub fn sizing(keys: &str, resources: &str) -> String {
+    merging(
+        keys,
+        &format!("containers: [{{name: $job, resources: {{{resources}}}}}]"),
+    )
+}
+
+/// Runs a tenant's rules and the operator's on a built-in pod.
+pub fn contest(tenants: &[&str], operators: &[&str]) -> Seen {
+    let [tenants, operators] =
+        [tenants, operators].map(|rules| format!("rules: [{}]", rules.join(", ")));
+    decide(
+        &owned(&tenants, &operators),
+        &built_in("workflow-0.8"),
         with_runner(),
     )
 }

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-pub use self::{reads::check as reads, resources::check_name as resource_name};
+pub use self::reads::check as reads;
 use super::schema::{DIRECTIVE, Shape, if_absent};
 use crate::{
     expression::Template,
