@@ -17,6 +17,10 @@ data:
       mutate:
         patchStrategicMerge:
           spec:
+            # A ResourceQuota on requests refuses a pod unless every container has them, fs-init too.
+            initContainers:
+            - name: $*
+              resources: {requests: {+(cpu): 100m, +(memory): 128Mi}}
             containers:
             - name: $job
               resources: {requests: {+(cpu): 500m, +(memory): 1Gi}}

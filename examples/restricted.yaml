@@ -13,7 +13,8 @@ data:
       match:
         pods: [workflow, step]
         namespaces: arc-restricted
-      # The hooks give every service a host port, which that level forbids.
+      # The hooks give a service's mapped port a host port, which that level forbids.
+      # Without it, job.services.*.ports is empty: workflows must use localhost and the container's port.
       hostPorts: drop
       mutate:
         patchStrategicMerge:

@@ -43,9 +43,16 @@ fn run(line: &str, files: &[(&str, &str)]) -> Ran {
 
 #[test]
 fn apply_shows_why_each_rule_did_or_did_not_apply_and_a_diff() {
-    let rules = ["arm", "cost-labels", "gpu", "job-sizes", "restricted"]
-        .map(|name| format!("--rules examples/{name}.yaml"))
-        .join(" ");
+    let rules = [
+        "arm",
+        "cost-labels",
+        "gpu",
+        "job-sizes",
+        "repository-identity",
+        "team-limits",
+    ]
+    .map(|name| format!("--rules examples/{name}.yaml"))
+    .join(" ");
     let ran = run(
         &format!("podtailor apply {rules} {RUNNER} tests/recordings/hooks-0.7.0-workflow.json"),
         &[],
@@ -99,6 +106,21 @@ fn check_reports_every_problem_of_every_file() {
     let ran = run("podtailor check TMP", &files);
     assert_eq!((ran.code, ran.stdout.as_str()), (1, ""));
     insta::assert_snapshot!("check", ran.stderr);
+}
+
+#[test]
+fn check_refuses_what_can_never_work_and_apply_still_runs_it() {
+    let rules = "rules:\n- name: a\n  mutate: {patchStrategicMerge: {spec: {containers: [{name: $jobs, tty: true}]}}}\n";
+    let [check, apply] = ["check TMP", "apply --rules TMP workflow-0.8"]
+        .map(|command| run(&format!("podtailor {command}"), &[("a.yaml", rules)]));
+    assert_eq!([check.code, apply.code], [1, 0]);
+    for ran in [check, apply] {
+        assert!(
+            ran.stderr.contains("TMP/a.yaml:3:61") && ran.stderr.contains("did you mean `$job`?"),
+            "{}",
+            ran.stderr
+        );
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@
 mod edits;
 mod floor;
 mod latency;
+mod limits;
 mod memory;
 mod rate;
 mod work;
@@ -21,10 +22,10 @@ mod tests {
     pub mod harness;
 }
 
-// The server that the floor includes looks for it here.
-use floor::src::runtime;
 use std::{env, fmt::Display, fs, net::SocketAddr, path::Path};
 
+// The server that the floor includes looks for it here.
+use floor::src::runtime;
 use tests::harness::{self, Cluster, Podtailor, Run, Runner};
 use tokio::process::Command;
 
@@ -53,7 +54,7 @@ async fn main() {
 
     // The image is `scratch` and this one file, linked as the Dockerfile links it.
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
-    harness::image::link_statically("dist", &program).await;
+    harness::image::link_statically("bench", &program).await;
     let megabytes = float(fs::metadata(&program).unwrap().len()) / 1e6;
     println!("The image");
     row(
@@ -89,6 +90,9 @@ async fn main() {
     }
     if wants("memory") {
         memory::measure(&bench).await;
+    }
+    if wants("limits") {
+        limits::measure(&bench).await;
     }
 }
 

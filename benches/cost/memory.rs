@@ -16,7 +16,7 @@ const UNRELATED_PODS: usize = 20_000;
 const AT_ONCE: usize = 16;
 
 /// `VmRSS` is now, and `VmHWM` the most so far. What is not code is heap and stacks.
-fn resident(replica: &Replica, field: &str) -> String {
+pub fn resident(replica: &Replica, field: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{}/status", replica.pid())).unwrap();
     let mebibytes = |field| {
         let line = status.lines().find(|line| line.starts_with(field)).unwrap();

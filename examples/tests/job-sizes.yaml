@@ -4,6 +4,8 @@ cases:
   expect:
     pod:
       spec:
+        initContainers:
+        - {name: $fs-init, resources: {requests: {cpu: 100m}}}
         containers:
         - {name: $job, resources: {requests: {cpu: 0.5, memory: 1Gi}}}
         - {name: $redis, resources: {requests: {cpu: 100m}}}

@@ -110,7 +110,7 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     };
     let Some(output) = options.output else {
         let changes = result
-            .map(|result| render::changes(&scenario.object, result))
+            .map(|result| render::changes_and_repairs(&scenario.object, result))
             .unwrap_or_default();
         write!(
             anstream::stdout(),

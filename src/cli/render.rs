@@ -1,10 +1,12 @@
 //! Text for people. Colours are written always, and `anstream` strips them where they do not belong.
 
 mod changes;
+mod repairs;
 
 use std::collections::HashMap;
 
 use anstyle::{AnsiColor, Style};
+use serde_json::Value;
 
 pub use self::changes::{changes, yaml};
 use crate::{
@@ -31,6 +33,22 @@ pub fn severities(text: &str) -> String {
         _ => line.to_owned(),
     };
     text.lines().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// What the rules changed as a diff, and then a line for each repair.
+pub fn changes_and_repairs(old: &Value, new: &Value) -> String {
+    let mut old = old.clone();
+    let repairs = repairs::fold(&mut old, new);
+    let mut text = changes(&old, new);
+    if !repairs.is_empty() {
+        text.push('\n');
+    }
+    text.extend(
+        repairs
+            .iter()
+            .map(|repair| format!("{FAINT}also: {repair}{FAINT:#}\n")),
+    );
+    text
 }
 
 /// The pod, what is known of it, what each rule did and why, and the verdict.

@@ -37,7 +37,7 @@ async fn each_example_gives_a_pod_that_the_api_server_stores() {
         (
             "repository-identity",
             RUNNER_NAMESPACE,
-            "a",
+            "linux-a",
             "trainer-identity",
         ),
         ("shm", RUNNER_NAMESPACE, "a", "shm"),

@@ -11,6 +11,7 @@ mod certificates;
 mod doctor;
 mod examples;
 mod facts;
+mod guard_rails;
 mod headroom;
 mod install;
 mod monitoring;

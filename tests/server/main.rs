@@ -10,4 +10,5 @@ mod listening;
 mod requests;
 mod rules;
 mod shutdown;
+mod slow_rules;
 mod tls;
