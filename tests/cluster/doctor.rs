@@ -139,7 +139,7 @@ spec: {containers: [{name: podtailor, image: podtailor}]}",
         &[
             "FAIL  no replica is ready",
             "podtailor-1: ImagePullBackOff\n        Fix: No image is published",
-            "FAIL  a broken rule was let in",
+            "FAIL  a broken rule was accepted",
             "Fix: No replica answers",
         ],
     )
@@ -177,7 +177,7 @@ spec: {containers: [{name: podtailor, image: podtailor}]}",
         &cluster,
         &[
             "FAIL  runner-pods.podtailor.dev selects objects with no label",
-            "If it is meant to be gone: kubectl delete mutatingwebhookconfiguration 000-podtailor",
+            "If you meant to uninstall podtailor: kubectl delete mutatingwebhookconfiguration 000-podtailor",
         ],
     )
     .await;

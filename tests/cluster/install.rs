@@ -96,7 +96,7 @@ async fn state(cluster: &Cluster) -> Vec<Value> {
     ]
 }
 
-/// With no replica left, nothing can mend what is wiped next.
+/// With no replica left, nothing can repair what is wiped next.
 async fn stop_and_read_state(cluster: &Cluster) -> Vec<Value> {
     let delete = [
         "delete",
@@ -246,7 +246,7 @@ async fn the_script_installs_a_certificate_and_a_new_ca_joins_the_old() {
         cluster.install_chart(&values).await;
         assert_eq!(authorities().await, 2);
         wait_until_patched(cluster).await;
-        assert!(doctor(cluster).await.contains("it is trusted by"));
+        assert!(doctor(cluster).await.contains("is trusted by"));
     })
     .await;
 }

@@ -34,7 +34,7 @@ spec:
   secretName: podtailor-ca
   duration: 87600h
   # The caBundle changes at once and the mounted certificate a minute later. A renewed CA that
-  # keeps its key vouches for the old certificate meanwhile.
+  # keeps its key still verifies the old certificate meanwhile.
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: podtailor-self-signed}
 ---

@@ -23,7 +23,7 @@ const NOTICE: Duration = Duration::from_hours(30 * 24);
 pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
     let (name, key, fix) = match &settings.tls {
         Tls::Managed { secret } => {
-            let fix = "A running replica mends this by itself, given its permissions.";
+            let fix = "A running replica repairs the certificate, if it has the permissions.";
             (
                 secret,
                 "tls.crt",
@@ -33,15 +33,16 @@ pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Find
         Tls::Mounted { secret, key } => {
             let fix = format!(
                 "Run certs/install --namespace {0} --secret {secret}\n\
-                 With cert-manager, see why it has not: kubectl describe -n {0} certificate",
+                 With cert-manager, find out why it issued none: kubectl describe -n {0} certificate",
                 found.namespace
             );
             (secret, key.as_str(), fix)
         }
         Tls::Unknown => {
             return Ok(vec![Finding::warning(
-                "--tls-cert is not in a mounted Secret, so only the dry run tests it",
-                "Watch podtailor_certificate_expiry_timestamp_seconds for its expiry.",
+                "the file of --tls-cert is not from a Secret, so doctor cannot read it",
+                "The dry run below tests the certificate. For its expiry, see the metric \
+                 podtailor_certificate_expiry_timestamp_seconds.",
             )]);
         }
     };
@@ -83,7 +84,7 @@ pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Find
         .collect())
 }
 
-/// One finding for each group of webhooks that fare alike.
+/// One finding for each group of webhooks with the same result.
 fn trust(found: &Installation, chain: &[CertificateDer], fix: &str) -> Vec<Finding> {
     let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
     for (name, caller) in found.callers() {
@@ -96,8 +97,8 @@ fn trust(found: &Installation, chain: &[CertificateDer], fix: &str) -> Vec<Findi
     let findings = groups.into_iter().map(|(verdict, names)| {
         let names = names.join(", ");
         match verdict {
-            Ok(()) => Finding::pass(format!("it is trusted by {names}")),
-            Err(why) => Finding::failure(format!("it is not trusted by {names}: {why}"), fix),
+            Ok(()) => Finding::pass(format!("the certificate is trusted by {names}")),
+            Err(why) => Finding::failure(format!("the certificate is not trusted by {names}: {why}"), fix),
         }
     });
     findings.collect()
@@ -108,7 +109,7 @@ fn verify(
     bundle: Vec<CertificateDer>,
     host: Option<&str>,
 ) -> Result<(), String> {
-    let (leaf, intermediates) = chain.split_first().ok_or("there is none")?;
+    let (leaf, intermediates) = chain.split_first().ok_or("the file has no certificate")?;
     let parsed = ParsedCertificate::try_from(leaf).map_err(|error| error.to_string())?;
     if let Some(host) = host {
         let name = ServerName::try_from(host).map_err(|error| error.to_string())?;
@@ -117,7 +118,7 @@ fn verify(
     if bundle.is_empty() {
         return Err("the caBundle is empty".into());
     }
-    // Go, unlike rustls, takes a self-signed certificate that is its own CA, and minds a CA's expiry.
+    // Go, unlike rustls, takes a self-signed certificate that is its own CA, and checks a CA's expiry.
     if bundle.contains(leaf) {
         return Ok(());
     }
@@ -133,7 +134,7 @@ fn verify(
         UnixTime::now(),
         algorithms,
     )
-    .map_err(|error| format!("no current CA in the caBundle vouches for it ({error})"))
+    .map_err(|error| format!("no valid CA in the caBundle has signed it ({error})"))
 }
 
 fn read(pem: &[u8]) -> Vec<CertificateDer<'static>> {

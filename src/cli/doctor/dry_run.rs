@@ -52,11 +52,11 @@ async fn broken_rules(found: &Installation) -> Result<Finding, Error> {
             }
             Err(refusal) => Finding::warning(
                 format!("the test ConfigMap was refused: {}", refusal.message),
-                "Unless that message is expected, it may stop rules from being saved too.",
+                "The same refusal may stop you from saving rules. Check the policy or quota that it names.",
             ),
             Ok(_) => Finding::failure(
-                "a broken rule was let in, so the API server does not reach podtailor",
-                "Mend the failures above. The API server's log says why its call failed.",
+                "a broken rule was accepted, so the API server does not reach podtailor",
+                "Fix the failures above. The API server's log says why its call failed.",
             ),
         },
     )
@@ -102,7 +102,7 @@ async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, 
                 "{subject} was refused, not by podtailor: {}",
                 refusal.message
             ),
-            "Change the rule that set what is named, or the policy or quota that objects to it. \
+            "Correct the rule that sets this field, or change the policy that refuses it. \
              `podtailor apply` shows what each rule does.",
         ),
     })
@@ -111,14 +111,13 @@ async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, 
 fn advice_on_call(message: &str) -> &'static str {
     let says = |phrases: &[&str]| phrases.iter().any(|it| message.contains(it));
     if says(&["x509:"]) {
-        "The caBundle does not vouch for the certificate being served: see Certificate above."
+        "The caBundle does not match the certificate that podtailor serves: see Certificate above."
     } else if says(&["remote error: tls:"]) {
         "podtailor refused the API server's client certificate. Give the API server one, or clear \
          tls.clientCA."
     } else if says(&["deadline exceeded", "timeout exceeded", "i/o timeout"]) {
-        "Let the control plane reach podtailor's port through any firewall or NetworkPolicy (as on \
-         a private GKE cluster). Where it cannot reach pods at all (as on EKS with another CNI), \
-         set hostNetwork=true."
+        "A firewall or NetworkPolicy keeps the API server from podtailor's port. On a private GKE \
+         cluster, set port=10250. On EKS with an overlay network, set hostNetwork=true."
     } else {
         "No replica answers: see Replicas above."
     }

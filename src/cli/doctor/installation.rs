@@ -15,7 +15,7 @@ use super::{Error, Options, get};
 
 /// What the manifests call the namespace, the Deployment and the Service.
 pub const NAME: &str = "podtailor";
-pub const REINSTALL: &str = "Install the chart, or apply the manifests, again.";
+pub const REINSTALL: &str = "Run helm upgrade, or apply the manifests again.";
 
 pub struct Installation {
     pub client: Client,

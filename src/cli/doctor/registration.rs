@@ -48,7 +48,7 @@ pub fn check(found: &Installation) -> Vec<Finding> {
         findings.push(match subject.webhooks(found).next() {
             Some(webhook) => {
                 let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
-                Finding::pass(format!("{name} sends {title} (failurePolicy: {policy})"))
+                Finding::pass(format!("{name} sends podtailor {title} (failurePolicy: {policy})"))
             }
             None => Finding::failure(format!("no webhook of {name} selects {title}"), REINSTALL),
         });
@@ -72,7 +72,7 @@ fn selects_too_much(webhook: &MutatingWebhook) -> Option<Finding> {
     selects(webhook.object_selector.as_ref(), &BTreeMap::new()).then(|| {
         Finding::failure(
             format!(
-                "{} selects objects with no label, so an outage would reach beyond CI",
+                "{} selects objects with no label, so an outage of podtailor would affect other pods too",
                 webhook.name
             ),
             format!("Restore its objectSelector. {REINSTALL}"),
@@ -89,8 +89,8 @@ fn namespaces(found: &Installation) -> impl Iterator<Item = Finding> {
                 "{} has runners, but its workflow pods are not sent to podtailor",
                 namespace.name_any()
             ),
-            "Widen webhook.namespaceExpressions. kube-system and podtailor's own namespace are \
-             always left out: move the runners from there.",
+            "Change webhook.namespaceExpressions to select it. If it is kube-system or podtailor's \
+             own namespace, move the runners: those two are never selected.",
         )
     });
     left_out.chain(found.runners.absent_namespaces.iter().map(|name| {

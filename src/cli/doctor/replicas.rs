@@ -14,9 +14,9 @@ use super::{Error, get, list};
 pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
     let (namespace, name) = (&found.namespace, found.service());
     if found.settings.is_none() {
-        let mut fix = vec![format!("{REINSTALL} If it is elsewhere, pass --namespace.")];
+        let mut fix = vec![format!("{REINSTALL} If podtailor is in another namespace, pass --namespace.")];
         if found.mutating.is_some() {
-            fix.push(format!("If it is meant to be gone: {}", unregister(found)));
+            fix.push(format!("If you meant to uninstall podtailor: {}", unregister(found)));
         }
         let text = format!("there is no Deployment {namespace}/{NAME}");
         return Ok(vec![Finding::failure(text, fix.join("\n"))]);
@@ -40,7 +40,7 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
             ),
         ),
         1 => Finding::warning(
-            format!("only one replica is ready {behind}, so jobs fail whenever it is away"),
+            format!("only one replica is ready {behind}, so jobs fail whenever it restarts"),
             "Run two: set replicas=2.",
         ),
         ready => Finding::pass(format!("{ready} replicas are ready {behind}")),
@@ -86,7 +86,7 @@ fn trouble(found: &Installation, pod: &Pod) -> Option<Finding> {
         let why = unscheduled.message.as_deref().unwrap_or_default();
         return Some(Finding::warning(
             format!("{name} has no node: {why}"),
-            "Make room, or change nodeSelector, tolerations, affinity or resources.",
+            "Add a node, or change nodeSelector, tolerations, affinity or resources.",
         ));
     }
 

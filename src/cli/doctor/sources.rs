@@ -41,7 +41,7 @@ pub async fn load(found: &Installation) -> Result<(RuleSet, Vec<Finding>), Error
         let namespace = &found.namespace;
         findings.push(Finding::warning(
             "there are no rules",
-            format!("Save some in a ConfigMap in {namespace}, with the label {LABEL}=true."),
+            format!("Save rules in a ConfigMap in the namespace {namespace}, with the label {LABEL}=true."),
         ));
     }
     Ok((rules, findings))
@@ -57,13 +57,14 @@ fn unseen(found: &Installation, config_map: &ConfigMap, label: &str) -> Option<F
         Some(Finding::pass(format!("{id} is turned off")))
     } else if label != "true" {
         Some(Finding::failure(
-            format!("{id} is not read, since its label {LABEL} is {label:?}"),
+            format!("{id} is not read, because its label {LABEL} is {label:?}"),
             format!("kubectl label --overwrite -n {namespace} configmap {name} {LABEL}=true"),
         ))
     } else if namespace != own && !found.tenants.present.contains(namespace) {
         Some(Finding::failure(
-            format!("{id} is not read, since nothing watches {namespace}"),
-            format!("Move it to {own}, or add {namespace} to rulesNamespaces."),
+            format!("{id} is not read, because podtailor does not watch the namespace {namespace}"),
+            format!("Move it to {own}, or add {namespace} to rulesNamespaces, or give that namespace the \
+                 labels of rulesNamespaceSelector."),
         ))
     } else {
         None

@@ -60,7 +60,7 @@ async fn it_says_what_is_wrong_with_a_certificate() {
     save(&served).await;
     passes(
         &cluster,
-        &["warn  the certificate in the Secret", "it is trusted by"],
+        &["warn  the certificate in the Secret", "is trusted by"],
     )
     .await;
 
@@ -74,9 +74,9 @@ async fn it_says_what_is_wrong_with_a_certificate() {
     )
     .await;
     fails(&cluster, &[
-        "not trusted by workflow-pods.podtailor.dev: no current CA in the caBundle vouches for it",
+        "not trusted by workflow-pods.podtailor.dev: no valid CA in the caBundle has signed it",
         "not trusted by runner-pods.podtailor.dev: the caBundle is empty",
-        "Fix: The caBundle does not vouch for the certificate being served",
+        "Fix: The caBundle does not match the certificate",
     ])
     .await;
 }

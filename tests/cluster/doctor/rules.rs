@@ -95,7 +95,7 @@ async fn it_finds_rules_that_are_unseen_broken_or_name_what_is_not_there() {
         &cluster,
         &[
             "kubectl label --overwrite -n podtailor configmap mislabelled podtailor.dev/rules=true",
-            "FAIL  default/astray is not read, since nothing watches default",
+            "FAIL  default/astray is not read, because podtailor does not watch",
             "add default to rulesNamespaces",
             "FAIL  2 generations of the ConfigMap podtailor/identity are in force together",
             "FAIL  podtailor/typo is broken",

@@ -65,7 +65,7 @@ async fn doctor_obeys_the_proxy_variables(cluster: &Cluster) {
             said = doctor.arg("doctor").try_run() => said.unwrap_err(),
             () = tunnel(&proxy, server, &tunnels) => unreachable!(),
         };
-        assert!(said.contains("000-podtailor sends workflow pods"), "{said}");
+        assert!(said.contains("sends podtailor workflow pods"), "{said}");
         tunnels.swap(0, Ordering::Relaxed)
     };
     assert!(tunnels_with("example.com").await > 0);
