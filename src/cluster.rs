@@ -5,6 +5,7 @@
 //! ```
 
 pub mod client;
+pub mod context;
 #[allow(dead_code)]
 pub mod events;
 pub mod lease;

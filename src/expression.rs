@@ -15,7 +15,6 @@ mod library;
 mod loops;
 mod names;
 mod pattern;
-#[allow(dead_code)]
 pub mod policy;
 mod program;
 mod syntax;

@@ -1,39 +1,23 @@
 //! Other projects' policy languages, each with its own semantics.
 
+pub mod admission;
 pub mod kyverno;
-
-use std::{cell::RefCell, time::SystemTime};
+mod match_conditions;
+mod pointer;
+mod request;
+mod source;
 
 use serde_json::Value;
 
-pub use self::kyverno::Rule;
-use crate::{
-    model::{context::Context, facts::Job},
-    patch::writes::Writes,
-};
+pub use self::{request::Request, source::Finding};
+use crate::model::{context::Read, facts::Topic};
 
-/// What a rule may know of an admission, besides the result so far.
-#[allow(
-    dead_code,
-    reason = "no part of a ClusterPolicy that loads reads the cluster"
-)]
-pub struct Request<'a> {
-    pub namespace: &'a str,
-    /// `Null` offline.
-    pub user_info: &'a Value,
-    /// The pod as it arrived.
-    pub original: &'a Value,
-    /// When the request came.
-    pub now: SystemTime,
-    pub context: &'a dyn Context,
-    /// The one namespace that the rule may read, if it is a tenant's.
-    pub tenant: Option<&'a str>,
-    /// Given only to a rule that awaits it, as is `job`.
-    pub runner: Option<&'a Value>,
-    pub job: Option<&'a Job>,
-    /// Where the rule notes each path that it sets, also to the value that is there.
-    pub writes: &'a Writes,
-    pub warnings: &'a RefCell<Vec<String>>,
+#[derive(Debug)]
+pub enum Rule {
+    /// A rule of a ClusterPolicy or Policy.
+    Kyverno(Box<kyverno::Rule>),
+    /// A policy in CEL, with one of its bindings.
+    Admission(Box<admission::Rule>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -41,4 +25,58 @@ pub enum Verdict {
     Applied,
     /// Why not, for a person.
     Skipped(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kyverno(#[from] kyverno::Error),
+    #[error(transparent)]
+    Admission(#[from] admission::Error),
+}
+
+impl Rule {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Kyverno(rule) => rule.name(),
+            Self::Admission(rule) => rule.name(),
+        }
+    }
+
+    /// What must be watched while the rule is loaded.
+    pub fn reads(&self) -> Vec<Read> {
+        match self {
+            Self::Kyverno(rule) => rule.reads(),
+            Self::Admission(rule) => rule.reads(),
+        }
+    }
+
+    /// The facts that are worth waiting for. The rule runs without them too.
+    pub fn awaits(&self) -> &[Topic] {
+        match self {
+            Self::Kyverno(rule) => rule.awaits(),
+            Self::Admission(_) => &[],
+        }
+    }
+
+    /// `applyRules: One`: once a rule has applied, the policy's later ones are to be skipped.
+    pub fn first_match_only(&self) -> bool {
+        matches!(self, Self::Kyverno(rule) if rule.first_match_only())
+    }
+
+    /// `failurePolicy: Ignore`.
+    pub fn ignores_failure(&self) -> bool {
+        match self {
+            Self::Kyverno(rule) => rule.ignores_failure(),
+            Self::Admission(rule) => rule.ignores_failure(),
+        }
+    }
+
+    /// Matches against, and mutates, the result so far. Only `Applied` changes the pod.
+    pub fn apply(&self, pod: &mut Value, request: &Request<'_>) -> Result<Verdict, Error> {
+        match self {
+            Self::Kyverno(rule) => Ok(rule.apply(pod, request)?),
+            Self::Admission(rule) => Ok(rule.apply(pod, request)?),
+        }
+    }
 }

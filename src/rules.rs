@@ -23,8 +23,8 @@ pub use self::{
     headroom::{CONSTRAINTS, Headroom, Metadata as PlaceholderMetadata},
     inherit::Inherit,
     load::{
-        config_map::{ConfigMap, LABEL, load_config_map},
-        file as load_file, is_test_cases,
+        config_map::{ConfigMap, LABEL, SCALE_SETS, load_config_map},
+        drop_unknown_fields, file as load_file, is_test_cases,
         spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RulesFile},
     },
     matcher::{Condition, Key, Matcher},

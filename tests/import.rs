@@ -290,3 +290,215 @@ fn what_is_unclear_or_broken_is_named_and_nothing_is_imported() {
         );
     }
 }
+
+/// What `check` says of a file that loads.
+fn warnings(text: &str) -> String {
+    let ran = podtailor("check in.yaml", text);
+    assert!(ran.ok, "{}", ran.stderr);
+    ran.stderr
+}
+
+#[test]
+fn a_file_loads_as_it_is_kept_and_check_says_what_was_passed_over() {
+    let requests = "/containers/0/resources/requests/cpu";
+    for (name, pointer, expected, warning) in [
+        (
+            "plain-configmap",
+            requests,
+            "3",
+            "must say which scale sets",
+        ),
+        ("other-objects", "/volumes/4/name", "tools", ""),
+        ("with-script", requests, "2", "key job-started.sh"),
+        (
+            "stray-field",
+            requests,
+            "1",
+            "it belongs at `metadata.labels`",
+        ),
+        ("several-keys", requests, "1", "podtailor import --key"),
+    ] {
+        assert_eq!(
+            applied(&input(name), "workflow-0.8")
+                .pointer(pointer)
+                .unwrap(),
+            expected,
+            "{name}"
+        );
+        let said = warnings(&input(name));
+        assert!(
+            said.contains(warning) && said.is_empty() == warning.is_empty(),
+            "{name}: {said}"
+        );
+    }
+}
+
+#[test]
+fn what_cannot_load_says_why() {
+    let misspelt = input("with-script").replace("    spec:", "    sepc:");
+    for (text, expected) in [
+        (input("helm-values"), "`podtailor import`"),
+        (input("in-secret"), "`podtailor import`"),
+        (input("invalid-name"), "pip_cache"),
+        (misspelt, "did you mean `spec`?"),
+        (
+            input("other-objects").replace("kind: ConfigMap", "kind: Configmap\n")
+                + "---\nrules: []",
+            "did you mean `ConfigMap`?",
+        ),
+    ] {
+        let ran = podtailor("check in.yaml", &text);
+        assert!(
+            !ran.ok && ran.stderr.contains(expected),
+            "{expected}: {}",
+            ran.stderr
+        );
+    }
+}
+
+#[test]
+fn arcs_label_stands_in_for_the_annotation() {
+    let labelled = |scale_set: &str| {
+        let labels = format!("  labels: {{actions.github.com/scale-set-name: {scale_set}}}\ndata:");
+        applied(
+            &input("plain-configmap").replace("data:\n  content", &format!("{labels}\n  content")),
+            "workflow-0.8",
+        )
+    };
+    assert_eq!(
+        labelled("linux-large")["containers"][0]["resources"]["requests"]["cpu"],
+        "3"
+    );
+    assert_eq!(labelled("gpu")["containers"][0]["resources"], json!({}));
+}
+
+#[test]
+fn a_template_that_is_loaded_as_it_is_never_differs_from_the_hooks_in_silence() {
+    for (name, line) in [("clear-1001", "in.yaml:3:3"), ("unpin", "in.yaml:3:3")] {
+        let said = warnings(&input(name));
+        assert!(
+            said.contains(line) && said.contains("podtailor import"),
+            "{said}"
+        );
+    }
+    let job = |fields: &str| format!("containers: [{{name: $job, {fields}}}]");
+    for (spec, pod, differs) in [
+        (
+            "securityContext: {fsGroup: 5}".to_owned(),
+            "workflow-0.8",
+            false,
+        ),
+        (
+            "nodeSelector: {a: b}, tolerations: [{key: a}], hostname: null".to_owned(),
+            "workflow-0.8",
+            false,
+        ),
+        (
+            job("command: [sh], env: [{name: CI, value: 'no'}]"),
+            "workflow-0.8",
+            false,
+        ),
+        ("securityContext: {}".to_owned(), "workflow-0.8", true),
+        (
+            "affinity: {podAffinity: {}}".to_owned(),
+            "workflow-0.7-scheduler",
+            true,
+        ),
+        (
+            "initContainers: [{name: a, image: a}]".to_owned(),
+            "workflow-0.8",
+            true,
+        ),
+        (
+            "tolerations: [{operator: Exists}]".to_owned(),
+            "workflow-0.8",
+            true,
+        ),
+        (
+            "volumes: [{name: a, secret: {secretName: a, defaultMode: 0400}}]".to_owned(),
+            "workflow-0.8",
+            true,
+        ),
+        (job("args: null, tty: true"), "workflow-0.8", true),
+        (job("env: [{name: CI}], tty: true"), "workflow-0.8", true),
+        (
+            job("envFrom: [{configMapRef: {name: a}}]"),
+            "step-0.7",
+            true,
+        ),
+        (
+            job("tty: true}, {name: $job, stdin: true"),
+            "workflow-0.8",
+            true,
+        ),
+        (
+            job("tty: true}, {name: $*, stdin: true"),
+            "workflow-0.8",
+            true,
+        ),
+    ] {
+        let template = format!("spec: {{{spec}}}");
+        assert_eq!(
+            applied(&template, pod) != applied(&import("", &template), pod),
+            differs,
+            "{spec}"
+        );
+        assert_eq!(
+            warnings(&template).contains("podtailor import"),
+            differs,
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn a_variable_can_extend_the_workflows_own() {
+    let template = input("env-reference");
+    for rules in [import("", &template), template] {
+        let ran = podtailor(
+            "apply --rules in.yaml --env NODE_OPTIONS=-a -o json workflow-0.8",
+            &rules,
+        );
+        let pod: Value = serde_json::from_str(&ran.stdout).unwrap();
+        let variables = pod["spec"]["containers"][0]["env"]
+            .as_array()
+            .unwrap()
+            .iter();
+        let values: Vec<_> = variables
+            .filter(|one| one["name"] == "NODE_OPTIONS")
+            .map(|one| &one["value"])
+            .collect();
+        assert_eq!(values, ["-a", "$(NODE_OPTIONS) --use-openssl-ca"]);
+    }
+}
+
+#[test]
+fn policies_load_and_read_the_objects_beside_them() {
+    let beside = "
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: arc-runners, labels: {purpose: ci}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: site, namespace: arc-runners}, data: {proxy: 'http://proxy'}}";
+    for (name, pointer, expected) in [
+        ("policy-cel", "/metadata/labels/evict", "never"),
+        (
+            "policy-context",
+            "/spec/containers/0/env/0/value",
+            "http://proxy",
+        ),
+        ("policy-namespace-labels", "/spec/nodeSelector/pool", "ci"),
+    ] {
+        let ran = podtailor(
+            "apply --rules in.yaml --context in.yaml -o json workflow-0.8",
+            &(input(name) + beside),
+        );
+        assert!(ran.ok, "{}", ran.stderr);
+        assert_eq!(
+            serde_json::from_str::<Value>(&ran.stdout)
+                .unwrap()
+                .pointer(pointer)
+                .unwrap(),
+            expected
+        );
+    }
+}

@@ -1,4 +1,4 @@
-//! Runs Kyverno policies through `podtailor apply`.
+//! Runs Kyverno's policies, and admission policies, through `podtailor apply`.
 //!
 //! Each YAML document in `tests/kyverno/` is a [`Case`].
 
@@ -18,7 +18,16 @@ struct Case {
     #[serde(rename = "case")]
     name: String,
     /// A rule gets a name, and if it has no `match` takes every Pod.
+    #[serde(default)]
     rules: Vec<Value>,
+    /// With these expressions in place of `rules`, the policy is a `MutatingPolicy`. A list is a `JSONPatch`.
+    #[serde(default)]
+    mutations: Vec<String>,
+    /// The `spec` of a binding that stands before the policy.
+    binding: Option<Value>,
+    /// For `--context`.
+    #[serde(default)]
+    context: Vec<Value>,
     policy: Option<Value>,
     pod: Option<Value>,
     change: Option<Value>,
@@ -51,19 +60,34 @@ impl Case {
                 rule["match"] = json!({"any": [{"resources": {"kinds": ["Pod"]}}]});
             }
         }
-        let policy = json!({
+        let mut policy = json!({
             "apiVersion": "kyverno.io/v1",
             "kind": "ClusterPolicy",
             "metadata": {"name": "policy"},
             "spec": {"rules": self.rules},
         });
+        if !self.mutations.is_empty() {
+            policy["apiVersion"] = "policies.kyverno.io/v1".into();
+            policy["kind"] = "MutatingPolicy".into();
+            policy["spec"] = mutating(&self.mutations);
+        }
         let input = patched(pod(), self.pod.as_ref());
 
         let folder = tempfile::tempdir().unwrap();
         let policy = patched(policy, self.policy.as_ref());
-        fs::write(folder.path().join("policy.yaml"), policy.to_string()).unwrap();
+        let binding = self.binding.map(|spec| {
+            let (version, kind) = ("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicyBinding");
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": "binding"}, "spec": spec})
+        });
+        let list = |items: Vec<Value>| json!({"kind": "List", "items": items}).to_string();
+        let documents = binding.into_iter().chain([policy]).collect();
+        fs::write(folder.path().join("policy.yaml"), list(documents)).unwrap();
+        fs::write(folder.path().join("context.yaml"), list(self.context)).unwrap();
         fs::write(folder.path().join("input.yaml"), input.to_string()).unwrap();
-        match (apply(folder.path()), self.fails) {
+        match (
+            apply(folder.path(), &["--context", "context.yaml"]),
+            self.fails,
+        ) {
             (result, None) => compare(result?, patched(input, self.change.as_ref())),
             (Err(error), Some(expected)) if error.contains(&expected) => Ok(()),
             (result, Some(expected)) => Err(format!("expected `{expected}`, got {result:?}")),
@@ -71,8 +95,21 @@ impl Case {
     }
 }
 
+fn mutating(expressions: &[String]) -> Value {
+    let mutation = |expression: &String| {
+        let (kind, key) = if expression.starts_with('[') {
+            ("JSONPatch", "jsonPatch")
+        } else {
+            ("ApplyConfiguration", "applyConfiguration")
+        };
+        json!({"patchType": kind, key: {"expression": expression}})
+    };
+    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    json!({"matchConstraints": {"resourceRules": [pods]}, "mutations": expressions.iter().map(mutation).collect::<Value>()})
+}
+
 /// Applies a folder's `policy.yaml` to its `input.yaml`.
-fn apply(folder: &Path) -> Result<Value, String> {
+fn apply(folder: &Path, flags: &[&str]) -> Result<Value, String> {
     let output = Command::new(env!("CARGO_BIN_EXE_podtailor"))
         .args([
             "apply",
@@ -82,6 +119,7 @@ fn apply(folder: &Path) -> Result<Value, String> {
             "-o",
             "json",
         ])
+        .args(flags)
         .current_dir(folder)
         .output()
         .unwrap();
@@ -163,12 +201,22 @@ fn our_cases_give_what_they_expect() {
 #[test]
 #[ignore = "needs KYVERNO_CASES: a folder of folders, each with policy.yaml, input.yaml and expected.yaml"]
 fn kyvernos_own_cases_give_what_kyverno_gives() {
-    let cases = std::env::var_os("KYVERNO_CASES").expect("KYVERNO_CASES is not set");
+    run_folders("KYVERNO_CASES");
+}
+
+#[test]
+#[ignore = "needs CEL_POLICY_CASES: a folder like KYVERNO_CASES"]
+fn kyvernos_own_cel_cases_give_what_kyverno_gives() {
+    run_folders("CEL_POLICY_CASES");
+}
+
+fn run_folders(variable: &str) {
+    let cases = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
     let folders = entries(Path::new(&cases)).filter(|path| path.is_dir());
     assert_all_pass(folders.map(|folder| {
         let expected = fs::read_to_string(folder.join("expected.yaml")).unwrap();
         let expected = serde_saphyr::from_str(&expected).unwrap();
-        let result = apply(&folder).and_then(|actual| compare(actual, expected));
+        let result = apply(&folder, &[]).and_then(|actual| compare(actual, expected));
         (folder.display().to_string(), result)
     }));
 }

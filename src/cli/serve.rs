@@ -6,6 +6,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 
+use crate::cluster::context::Watched;
 use crate::{
     cluster::{Cluster, client, lease::Campaign, runners::Runners},
     controllers::{caches, certificates, headroom},
@@ -162,13 +163,19 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
 
     let events = cluster.as_ref().map(|cluster| cluster.events.clone());
     let reporter = Reporter::new(rules.metrics.clone(), events, &mut registry);
+    let context = cluster.as_ref().map(|cluster| {
+        let watched = Watched::new(cluster.watches.clone(), &options.runner_namespace);
+        tasks.spawn("context", follow_reads(watched.clone(), rules.clone()));
+        watched
+    });
     let admitter = Admitter::new(
         runners,
         lender,
         gated_namespaces,
         options.require_match,
         options.fact_timeout,
-    );
+    )
+    .with_context(context);
     let routes = webhook::router(Webhook {
         rules,
         admitter,
@@ -220,4 +227,13 @@ async fn connect(
     Cluster::connect(options.namespace.clone(), tasks, registry)
         .await
         .map(Some)
+}
+
+/// Keeps watched what the rules in force read.
+async fn follow_reads(watched: Watched, rules: Live) {
+    let mut changes = rules.changes();
+    loop {
+        watched.follow(rules.snapshot().rules.reads());
+        futures::StreamExt::next(&mut changes).await;
+    }
 }

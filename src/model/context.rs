@@ -22,13 +22,14 @@ pub enum Read {
 }
 
 impl Read {
-    /// This read as a rule of the namespace `tenant` may make it: not at all, if it names another.
+    /// This read as a rule of the namespace `tenant` may make it: not at all, if it names another,
+    /// or no ConfigMap, since the tenant could then make podtailor hold any number of them.
     pub fn confined_to(self, tenant: &str) -> Option<Self> {
         match self {
             Self::Namespaces => Some(self),
             Self::ConfigMaps { namespace, name } => {
                 let is_own = namespace.is_none_or(|namespace| namespace == tenant);
-                is_own.then(|| Self::ConfigMaps {
+                (is_own && name.is_some()).then(|| Self::ConfigMaps {
                     namespace: Some(tenant.to_owned()),
                     name,
                 })

@@ -24,14 +24,13 @@ mod pattern;
 mod query;
 mod references;
 mod scope;
-mod source;
 mod template;
 #[cfg(test)]
 mod tests;
 mod units;
 mod value;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 
@@ -41,21 +40,14 @@ use matching::Matcher;
 use mutation::{Outcome, Step};
 use scope::{Run, Scope};
 
-use super::{Request, Verdict};
+use super::{
+    Finding, Request, Verdict, match_conditions::MatchConditions, request::with_namespace, source,
+};
 use crate::{
+    expression::policy::{Evaluation, Inputs, Variables},
     model::{context::Read, facts::Topic},
     text::diagnostic::Severity,
 };
-
-/// Something that a policy's author must hear of.
-#[derive(Debug)]
-pub struct Finding {
-    pub severity: Severity,
-    /// A JSON Pointer into the document.
-    pub pointer: String,
-    pub message: String,
-    pub help: Option<String>,
-}
 
 /// One compiled `mutate` rule.
 #[derive(Debug)]
@@ -64,6 +56,7 @@ pub struct Rule {
     policy: Policy,
     matcher: Matcher,
     step: Step,
+    awaits: Vec<Topic>,
 }
 
 /// The settings that a policy's rules share.
@@ -74,6 +67,7 @@ struct Policy {
     namespace: Option<String>,
     first_match_only: bool,
     ignores_failure: bool,
+    match_conditions: Arc<MatchConditions>,
 }
 
 impl Rule {
@@ -82,22 +76,17 @@ impl Rule {
         &self.name
     }
 
-    /// What must be watched while the rule is loaded.
-    #[expect(
-        clippy::unused_self,
-        reason = "no part of a ClusterPolicy that loads reads the cluster"
-    )]
     pub fn reads(&self) -> Vec<Read> {
-        Vec::new()
+        let namespaces = self.matcher.reads_namespace().then_some(Read::Namespaces);
+        let lookups = self.step.lookups().into_iter();
+        lookups
+            .filter_map(context::Lookup::read)
+            .chain(namespaces)
+            .collect()
     }
 
-    /// The facts that are worth waiting for. The rule runs without them too.
-    #[expect(
-        clippy::unused_self,
-        reason = "no part of a ClusterPolicy that loads reads a fact"
-    )]
     pub fn awaits(&self) -> &[Topic] {
-        &[]
+        &self.awaits
     }
 
     /// `applyRules: One`: once a rule has applied, the policy's later ones are to be skipped.
@@ -119,7 +108,10 @@ impl Rule {
                 "the Policy reaches only the namespace {namespace}"
             )));
         }
-        if let Err(reason) = self.matcher.check(pod, request) {
+        if let Some(reason) = self.matcher.mismatch(pod, request)? {
+            return Ok(Verdict::Skipped(reason));
+        }
+        if let Some(reason) = self.policy.unmet_condition(request)? {
             return Ok(Verdict::Skipped(reason));
         }
 
@@ -140,13 +132,25 @@ impl Rule {
     }
 }
 
-/// A pod from a file may lack the namespace that an API server would have filled in.
-fn with_namespace<'a>(pod: &'a Value, namespace: &str) -> Cow<'a, Value> {
-    let mut pod = Cow::Borrowed(pod);
-    if pod["metadata"]["namespace"].is_null()
-        && let Some(Value::Object(metadata)) = pod.to_mut().get_mut("metadata")
-    {
-        metadata.insert("namespace".to_owned(), namespace.into());
+impl Policy {
+    /// The API server evaluates these before it calls Kyverno, and so on the pod as it arrived.
+    fn unmet_condition(&self, request: &Request<'_>) -> Result<Option<String>, Error> {
+        if self.match_conditions.is_empty() {
+            return Ok(None);
+        }
+        let (object, attributes) = (
+            with_namespace(request.original, request.namespace),
+            request.attributes(),
+        );
+        let inputs = Inputs {
+            object: &object,
+            request: &attributes,
+            namespace_object: &Value::Null,
+            params: &Value::Null,
+        };
+        let variables = Variables::default();
+        Ok(self
+            .match_conditions
+            .unmet(&mut Evaluation::new(&variables), inputs)?)
     }
-    pod
 }

@@ -52,7 +52,6 @@ impl RuleSet {
     }
 
     /// What must be watched for these rules.
-    #[allow(dead_code)]
     pub fn reads(&self) -> &BTreeSet<Read> {
         &self.reads
     }

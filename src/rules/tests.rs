@@ -186,14 +186,6 @@ fn a_faulty_file_is_refused_with_its_place() {
             "kind: ConfigMap\ndata:\n  a:\n    rules: []\n",
             &["put `|` after the key"],
         ),
-        (
-            "kind: ConfigMap\ndata:\n  a: 'spec: {}'\n",
-            &["must say which scale sets", "podtailor.dev/scale-sets"],
-        ),
-        (
-            "spec:\n  nodeSelecter: {}\n",
-            &["2:3", "did you mean `nodeSelector`?"],
-        ),
     ] {
         assert_refused(text, parts);
     }

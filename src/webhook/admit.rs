@@ -13,6 +13,7 @@ use tokio::{
 };
 
 use super::review::Request;
+use crate::cluster::context::{View, Watched};
 use crate::{
     cluster::runners::Runners,
     controllers::caches::{Borrower, Lender},
@@ -53,6 +54,7 @@ pub struct Admitter {
     fact_timeout: Duration,
     waiting: Semaphore,
     slow_work: SlowWork,
+    context: Option<Watched>,
 }
 
 impl Admitter {
@@ -71,7 +73,13 @@ impl Admitter {
             fact_timeout,
             waiting: Semaphore::new(MAX_WAITING),
             slow_work: SlowWork::default(),
+            context: None,
         }
+    }
+
+    /// Without it, rules see no ConfigMap, and of a Namespace only its name.
+    pub fn with_context(self, context: Option<Watched>) -> Self {
+        Self { context, ..self }
     }
 
     /// Decides on a Pod, or on the Job of a container step.
@@ -91,7 +99,8 @@ impl Admitter {
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
         let refusal = (snapshot.refusal(request.namespace())).filter(|_| Kind::of(pod).is_some());
         loop {
-            let admission = Admission {
+            let context = self.context.as_ref().map(Watched::view);
+            let mut admission = Admission {
                 user_info: &request.user_info,
                 loans: loans.as_ref(),
                 require_match: self.require_match,
@@ -100,6 +109,9 @@ impl Admitter {
                 now: SystemTime::now(),
                 ..Admission::new(pod, request.namespace(), &facts)
             };
+            if let Some(context) = &context {
+                admission.context = context;
+            }
             let decide = || match (refusal, &job_pod) {
                 (Some(cause), _) => Ok(Outcome::refused(cause)),
                 (None, Some(_)) => step_job::decide(rules, &request.object, admission),
@@ -112,6 +124,11 @@ impl Admitter {
                     None => Ok(Outcome::refused(TOO_BUSY)),
                 },
             };
+            if let Some(context) = context.as_ref().filter(|context| context.was_early())
+                && self.catches_up(context, request, started + patience).await
+            {
+                continue;
+            }
             match decision {
                 Ok(outcome) => {
                     let outcome = self.unless_orphaned(outcome, request, &facts);
@@ -143,6 +160,14 @@ impl Admitter {
                 }
             }
         }
+    }
+
+    /// A rule that has just loaded may read what its watch has yet to list.
+    async fn catches_up(&self, context: &View, request: &Request, deadline: Instant) -> bool {
+        let Some(_place) = self.place(&request.object) else {
+            return false;
+        };
+        Instant::now() < deadline && timeout_at(deadline, context.catch_up()).await.is_ok()
     }
 
     /// One namespace's slow admissions wait for each other, and for nobody else's.

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     model::pod::SCALE_SET_LABEL,
     reload::disk::File,
+    rules::SCALE_SETS,
     text::{
         diagnostic::{Fault, Problem, Text},
         json::Json,
@@ -20,7 +21,6 @@ use crate::{
     },
 };
 
-const SCALE_SETS: &str = "podtailor.dev/scale-sets";
 /// YAML in a string of YAML: Argo CD's values, which hold a ConfigMap as text, which holds a template.
 const MAX_EMBEDDING: usize = 4;
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::model::budget as admission;
+pub use crate::policies::pointer::MAX_DEPTH;
 
 /// Some twenty copies of the largest request that an API server takes (3 MiB).
 const MAX_BYTES: usize = 64 << 20;
@@ -14,8 +15,6 @@ const MAX_BYTES: usize = 64 << 20;
 const MAX_POD_BYTES: usize = 8 << 20;
 /// What any one operation costs the admission, however little data it handles.
 const STEPS_PER_OPERATION: usize = 100;
-/// A Pod is about 12 deep. Every walk over a value recurses, so this bounds the stack.
-pub const MAX_DEPTH: usize = 64;
 /// What a JSON value costs before its content.
 pub const NODE_BYTES: usize = size_of::<Value>();
 

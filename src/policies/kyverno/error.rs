@@ -1,6 +1,7 @@
 //! Why a rule failed on a pod. These errors quote the policy, never the pod.
 
 use super::budget::Exceeded;
+use crate::{expression, model::context::Unread};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -8,6 +9,12 @@ pub enum Error {
     Evaluate { expression: String, cause: Fault },
     #[error("cannot set the variable `{0}`: it is null and has no `default`")]
     NullVariable(String),
+    #[error("a `context` entry has no value: {0}")]
+    NotFound(&'static str),
+    #[error(transparent)]
+    Unread(#[from] Unread),
+    #[error(transparent)]
+    MatchCondition(#[from] expression::Error),
     #[error("cannot use `{0}` as a key: it does not give a string")]
     Key(String),
     #[error("cannot merge patchStrategicMerge at `{field}`: {cause}")]

@@ -3,20 +3,19 @@
 
 use serde_json::Value;
 
-use super::budget::{Budget, MAX_DEPTH};
+use super::budget::Budget;
 use super::error::Error;
 use super::scope::Scope;
 use super::source::{Loaded, Source};
 use super::template::Template;
 use super::value;
+use crate::policies::pointer::{self, Path, add, find, remove};
 
 const NO_PATH: &str = "its path is not in the pod";
 const NO_SOURCE: &str = "its `from` is not in the pod";
 
 #[derive(Debug)]
 pub struct JsonPatch(Template);
-
-type Path = Vec<String>;
 
 enum Operation<'a> {
     Add(&'a Value),
@@ -70,7 +69,9 @@ impl JsonPatch {
 
 fn read(entry: &Value) -> Result<(Operation<'_>, Path), &'static str> {
     let value = entry.get("value").ok_or("`value` is missing");
-    let from = || path(&entry["from"]).ok_or("`from` must be a JSON Pointer, which begins with /");
+    let from = || {
+        pointer::parse(&entry["from"]).ok_or("`from` must be a JSON Pointer, which begins with /")
+    };
     let operation = match entry["op"].as_str() {
         Some("add") => Operation::Add(value?),
         Some("replace") => Operation::Replace(value?),
@@ -80,20 +81,9 @@ fn read(entry: &Value) -> Result<(Operation<'_>, Path), &'static str> {
         Some("copy") => Operation::Copy(from()?),
         _ => return Err("`op` must be add, remove, replace, move, copy or test"),
     };
-    let path = path(&entry["path"]).ok_or("`path` must be a JSON Pointer, which begins with /")?;
+    let path = pointer::parse(&entry["path"])
+        .ok_or("`path` must be a JSON Pointer, which begins with /")?;
     Ok((operation, path))
-}
-
-/// Never empty: the pod as a whole cannot be replaced.
-fn path(pointer: &Value) -> Option<Path> {
-    let steps = pointer.as_str()?.strip_prefix('/')?.split('/');
-    // One step too many is enough to be refused.
-    let steps = steps.take(2 * MAX_DEPTH);
-    Some(
-        steps
-            .map(|step| step.replace("~1", "/").replace("~0", "~"))
-            .collect(),
-    )
 }
 
 fn apply(entry: &Value, number: usize, pod: &mut Value, budget: &Budget) -> Result<(), Error> {
@@ -121,60 +111,4 @@ fn apply(entry: &Value, number: usize, pod: &mut Value, budget: &Budget) -> Resu
     };
     budget.spend_on(&addition, path.len())?;
     add(pod, &path, addition).ok_or(failed(NO_PATH))
-}
-
-/// The place that a step names among so many places.
-fn index(step: &str, places: usize) -> Option<usize> {
-    let index = match step.strip_prefix('-') {
-        Some(back) => places.checked_sub(back.parse().ok()?)?,
-        None => step.parse().ok()?,
-    };
-    (index < places).then_some(index)
-}
-
-fn find<'a>(value: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
-    path.iter().try_fold(value, |value, step| match value {
-        Value::Array(items) => index(step, items.len()).map(|at| &mut items[at]),
-        other => other.get_mut(step),
-    })
-}
-
-fn remove(pod: &mut Value, path: &[String]) -> Option<Value> {
-    let (last, parents) = path.split_last()?;
-    match find(pod, parents)? {
-        Value::Array(items) => index(last, items.len()).map(|at| items.remove(at)),
-        other => other.as_object_mut()?.remove(last),
-    }
-}
-
-fn add(parent: &mut Value, path: &[String], addition: Value) -> Option<()> {
-    let Some((step, rest)) = path.split_first() else {
-        *parent = addition;
-        return Some(());
-    };
-    let is_new = parent.is_null();
-    if is_new {
-        *parent = if step == "-" || step.parse::<i64>().is_ok() {
-            Value::Array(Vec::new())
-        } else {
-            Value::Object(serde_json::Map::new())
-        };
-    }
-    let child = match parent {
-        Value::Object(fields) => fields.entry(step).or_insert(Value::Null),
-        Value::Array(items) => {
-            let existing = index(step, items.len()).filter(|_| !rest.is_empty());
-            let at = match existing {
-                Some(at) => at,
-                None if step == "-" || is_new => items.len(),
-                None => index(step, items.len() + 1)?,
-            };
-            if existing.is_none() {
-                items.insert(at, Value::Null);
-            }
-            &mut items[at]
-        }
-        _ => return None,
-    };
-    add(child, rest, addition)
 }

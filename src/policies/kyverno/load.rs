@@ -1,12 +1,15 @@
 //! Turns a policy into rules, and names all that will not run.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::budget::{self, MAX_DEPTH};
 use super::matching::{self, Matcher};
 use super::mutation::Step;
-use super::source::{Loaded, Source};
+use super::source::{Loaded, Source, both};
 use super::{Finding, Policy, Rule, Severity};
+use crate::{expression::policy::Variables, policies::match_conditions::MatchConditions};
 
 /// Some thousands of lines of YAML.
 const MAX_POLICY_BYTES: usize = 512 << 10;
@@ -41,7 +44,7 @@ fn group(document: &Value) -> Option<&str> {
 pub fn load(document: &Value) -> (Vec<Rule>, Vec<Finding>) {
     let mut findings = Vec::new();
     let rules = load_rules(&Source::root(document), &mut findings).unwrap_or_else(|finding| {
-        findings.push(finding);
+        findings.extend(finding.into_all());
         Vec::new()
     });
     (rules, findings)
@@ -63,13 +66,20 @@ fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<
         }
         Ok(_) => {}
     }
-    let policy = load_policy(document)?;
+    let mut policy = load_policy(document)?;
+    let conditions = spec.field("webhookConfiguration").field("matchConditions");
+    let conditions = MatchConditions::load(&conditions, &Variables::default());
+    let has_conditions = conditions.is_ok();
+    match conditions {
+        Ok(conditions) => policy.match_conditions = conditions.into(),
+        Err(finding) => findings.extend(finding.into_all()),
+    }
     let listed = spec.field("rules");
     let mut rules = Vec::new();
     listed.each(|source| {
         match load_rule(source, &policy, findings) {
-            Ok(rule) => rules.push(rule),
-            Err(finding) => findings.push(finding),
+            Ok(rule) => rules.extend(has_conditions.then_some(rule)),
+            Err(finding) => findings.extend(finding.into_all()),
         }
         Ok(())
     })?;
@@ -91,7 +101,7 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
             .field("kind")
             .error(format!("Kyverno's {kind} is not supported"))
             .with_help(
-                "podtailor runs the `mutate` rules of a kyverno.io ClusterPolicy or Policy",
+                "podtailor runs a ClusterPolicy, a Policy, a MutatingPolicy or a NamespacedMutatingPolicy",
             ));
     }
     let metadata = document.field("metadata");
@@ -101,11 +111,6 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
         return Err(spec.field("admission").error(
             "with `admission: false` the policy never runs: podtailor acts only at admission",
         ));
-    }
-    if let Some(conditions) = webhook.optional("matchConditions") {
-        return Err(conditions
-            .error("`matchConditions` is not supported")
-            .with_help("say the same in each rule's `preconditions`"));
     }
     let failure = |source: &Source<'_>| {
         let word = source.choice("failurePolicy", &["Fail", "Ignore"]);
@@ -117,6 +122,7 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
         namespace: (kind == "Policy").then(|| namespace.unwrap_or("default").to_owned()),
         first_match_only: spec.choice("applyRules", &["All", "One"])? == Some("One"),
         ignores_failure: failure(&webhook)?.or(failure(&spec)?).unwrap_or(false),
+        match_conditions: Arc::default(),
     })
 }
 
@@ -142,14 +148,25 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
     if !matching::may_take_pods(rule)? {
         return Err(left_out(&rule.field("match"), "its kinds are never a Pod"));
     }
-    let matcher = Matcher::load(rule)?;
+    let (matcher, step) = both(Matcher::load(rule), Step::load_rule(rule, findings))?;
     if !matcher.takes_creation() {
         findings.push(rule.field("match").warning(format!(
             "`{name}` will never apply: podtailor sees only the operation CREATE"
         )));
     }
+    let mut awaits = Vec::new();
+    for topic in step
+        .lookups()
+        .into_iter()
+        .flat_map(super::context::Lookup::awaits)
+    {
+        if !awaits.contains(topic) {
+            awaits.push(*topic);
+        }
+    }
     Ok(Rule {
-        step: Step::load_rule(rule, findings)?,
+        step,
+        awaits,
         name,
         policy: policy.clone(),
         matcher,

@@ -5,7 +5,8 @@ mod filter;
 use serde_json::Value;
 
 use super::Request;
-use super::source::{Loaded, Source};
+use super::source::{Loaded, Source, both};
+use crate::model::context::Unread;
 use filter::Filter;
 
 #[derive(Debug)]
@@ -70,16 +71,13 @@ impl Matcher {
             let (needs_all, filters) = each_filter(&rule.field(key), Filter::load)?;
             Ok(Block { needs_all, filters })
         };
-        let include: Block = block("match")?;
+        let (include, exclude): (Block, Block) = both(block("match"), block("exclude"))?;
         if include.filters.iter().any(Filter::is_empty) {
             return Err(rule
                 .field("match")
                 .error("`match` has an empty filter, which takes no pod"));
         }
-        Ok(Self {
-            include,
-            exclude: block("exclude")?,
-        })
+        Ok(Self { include, exclude })
     }
 
     pub fn takes_creation(&self) -> bool {
@@ -87,25 +85,40 @@ impl Matcher {
         combine(*needs_all, filters.iter().map(Filter::takes_creation))
     }
 
-    /// Says why the rule does not take this pod.
-    pub fn check(&self, pod: &Value, request: &Request<'_>) -> Result<(), String> {
+    pub fn reads_namespace(&self) -> bool {
+        let mut filters = self.include.filters.iter().chain(&self.exclude.filters);
+        filters.any(Filter::reads_namespace)
+    }
+
+    /// Why the rule does not take this pod.
+    pub fn mismatch(&self, pod: &Value, request: &Request<'_>) -> Result<Option<String>, Unread> {
         // Offline there is no requester. Kyverno's CLI then lets `subjects` match, but not exclude.
         let mut differing = None;
-        let included = self.include.filters.iter().map(|filter| {
-            let difference = filter.difference(pod, request, request.user_info.is_null());
+        let is_included = self.include.holds(|filter| {
+            let difference = filter.difference(pod, request, request.user_info.is_null())?;
             differing = differing.or(difference);
-            difference.is_none()
-        });
-        if !combine(self.include.needs_all, included) {
-            let key = differing.unwrap_or_default();
-            return Err(format!("`match` differs in `{key}`"));
+            Ok(difference.is_none())
+        })?;
+        if !is_included {
+            return Ok(Some(format!(
+                "`match` differs in `{}`",
+                differing.unwrap_or_default()
+            )));
         }
-        let excluded = self.exclude.filters.iter();
-        let excluded = excluded
-            .map(|filter| !filter.is_empty() && filter.difference(pod, request, false).is_none());
-        if combine(self.exclude.needs_all, excluded) {
-            return Err("`exclude` takes the pod".to_owned());
+        let is_excluded = self.exclude.holds(|filter| {
+            Ok(!filter.is_empty() && filter.difference(pod, request, false)?.is_none())
+        })?;
+        Ok(is_excluded.then(|| "`exclude` takes the pod".to_owned()))
+    }
+}
+
+impl Block {
+    fn holds(&self, mut test: impl FnMut(&Filter) -> Result<bool, Unread>) -> Result<bool, Unread> {
+        for filter in &self.filters {
+            if test(filter)? != self.needs_all {
+                return Ok(!self.needs_all);
+            }
         }
-        Ok(())
+        Ok(self.needs_all)
     }
 }

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::budget::Exceeded;
 use super::conditions::Conditions;
-use super::context::Context;
+use super::context::{Context, Lookup};
 use super::error::Error;
 use super::json_patch::JsonPatch;
 use super::scope::{Binding, Scope};
-use super::source::{Loaded, Source};
+use super::source::{Loaded, Source, both};
 use super::template::{Expression, Template};
 use super::{Finding, anchors, merge, value};
 use crate::model::budget;
@@ -50,9 +50,14 @@ impl Step {
     pub fn load_rule(rule: &Source<'_>, warnings: &mut Vec<Finding>) -> Loaded<Self> {
         let mutate = rule.field("mutate");
         if let Some(targets) = mutate.optional("targets") {
-            return Err(targets.error(
+            let refusal = targets.error(
                 "`targets` is not supported: podtailor changes only the pod that is being created",
-            ));
+            );
+            return both(
+                Err::<(), _>(refusal),
+                Self::load(rule, &mutate, 0, warnings),
+            )
+            .map(|((), step)| step);
         }
         mutate.only_keys(&[
             "patchStrategicMerge",
@@ -69,11 +74,27 @@ impl Step {
         nesting: usize,
         warnings: &mut Vec<Finding>,
     ) -> Loaded<Self> {
+        let checks = both(
+            Context::load(&guards.field("context")),
+            Conditions::load(&guards.field("preconditions")),
+        );
+        let ((context, preconditions), action) =
+            both(checks, Action::load(actions, nesting, warnings))?;
         Ok(Self {
-            context: Context::load(&guards.field("context"))?,
-            preconditions: Conditions::load(&guards.field("preconditions"))?,
-            action: Action::load(actions, nesting, warnings)?,
+            context,
+            preconditions,
+            action,
         })
+    }
+
+    /// What its `context`, and those of its loops, read of the cluster.
+    pub fn lookups(&self) -> Vec<&Lookup> {
+        let loops = match &self.action {
+            Action::Loops(loops) => &loops[..],
+            Action::Merge(_) | Action::Patch(_) => &[],
+        };
+        let inner = loops.iter().flat_map(|each| each.body.lookups());
+        self.context.lookups().chain(inner).collect()
     }
 
     /// The pod is copied when it is first written to.

@@ -89,6 +89,10 @@ impl<'a> Scope<'a> {
         self.run.request.writes
     }
 
+    pub fn admission(self) -> &'a Request<'a> {
+        self.run.request
+    }
+
     pub fn namespace(self) -> &'a str {
         self.run.request.namespace
     }

@@ -11,7 +11,7 @@ use super::budget::NODE_BYTES;
 use super::error::Error;
 use super::references::{self, Place, Step};
 use super::scope::Scope;
-use super::source::{Loaded, Source};
+use super::source::{Loaded, Source, all};
 use super::value;
 pub use expression::Expression;
 use text::{Marked, Text};
@@ -67,15 +67,15 @@ impl Template {
                 items.map(Self::List)
             }
             Value::Object(_) => {
-                let mut fields = Vec::new();
-                for key in source.keys()? {
+                let fields = source.keys()?.map(|key| {
                     let field = source.field(key);
                     let name = string(key, steps).map_err(|message| field.error(message))?;
                     steps.push(Step::Key(key));
-                    fields.push((name, Self::load_at(&field, patch, steps)?));
+                    let value = Self::load_at(&field, patch, steps);
                     steps.pop();
-                }
-                Ok(Self::Map(fields))
+                    Ok((name, value?))
+                });
+                all(fields).map(Self::Map)
             }
             scalar => Ok(Self::Scalar(scalar.clone())),
         }

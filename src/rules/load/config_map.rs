@@ -1,12 +1,14 @@
 //! Rules kept in a ConfigMap, whether it came from the API server or stands in a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Format, Gatherer, Templates, other};
 use crate::{
-    rules::{Group, Loaded, load::Gatherer},
+    model::pod::SCALE_SET_LABEL,
+    rules::{Group, Loaded},
     text::{
         diagnostic::{Fault, Problem, Text, did_you_mean},
         json::Json,
@@ -18,6 +20,15 @@ use crate::{
 pub const LABEL: &str = "podtailor.dev/rules";
 /// The scale sets that a ConfigMap's hook templates are for.
 pub const SCALE_SETS: &str = "podtailor.dev/scale-sets";
+
+/// Where a ConfigMap was found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Found {
+    InCluster,
+    InFile,
+    /// In a file, without the label, so it need not hold rules at all.
+    Unlabelled,
+}
 
 const FIELDS: [&str; 6] = [
     "apiVersion",
@@ -51,8 +62,8 @@ impl ConfigMap {
             namespace: metadata["namespace"].text().to_owned(),
             name: metadata["name"].text().to_owned(),
             resource_version: metadata["resourceVersion"].text().to_owned(),
-            scale_sets: metadata["annotations"][SCALE_SETS]
-                .as_str()
+            scale_sets: (metadata["annotations"][SCALE_SETS].as_str())
+                .or(metadata["labels"][SCALE_SET_LABEL].as_str())
                 .map(str::to_owned),
             data: object["data"]
                 .entries()
@@ -84,7 +95,26 @@ impl ConfigMap {
             == (&other.data, &other.scale_sets, &other.binary_keys)
     }
 
-    fn load<'a>(&self, texts: impl Iterator<Item = (&'a str, Text<'a>)>, loaded: &mut Loaded) {
+    /// The keys that hold a script or the like, and are passed over. A misspelt file of rules must
+    /// stay an error, or its last good rules would be lost.
+    fn other_keys(&self, found: Found) -> BTreeSet<&str> {
+        let others = self.data.iter().filter(|(key, text)| {
+            other::is_other_text(key, text)
+                && (found == Found::Unlabelled || !other::is_named_yaml(key))
+        });
+        let mut others: BTreeSet<_> = others.map(|(key, _)| key.as_str()).collect();
+        if others.len() == self.data.len() && found != Found::Unlabelled {
+            others.clear();
+        }
+        others
+    }
+
+    fn load<'a>(
+        &self,
+        texts: impl Iterator<Item = (&'a str, Text<'a>)>,
+        found: Found,
+        loaded: &mut Loaded,
+    ) {
         let id = self.id();
         let mut gatherer = Gatherer::new(&id);
         let scale_sets: Vec<_> = self
@@ -94,15 +124,35 @@ impl ConfigMap {
             .map(str::trim)
             .filter(|glob| !glob.is_empty())
             .collect();
+        let templates = match scale_sets[..] {
+            [] => Templates::Unassigned {
+                is_in_cluster: found == Found::InCluster,
+            },
+            _ => Templates::For(&scale_sets),
+        };
+        let other_keys = self.other_keys(found);
+        let passed_over = |key: &str, what: &str| {
+            let fault = Fault::warning(
+                &Trail::Root,
+                format!("{what} holds no rules, so it is passed over"),
+            );
+            Problem::of(format!("ConfigMap {id}, key {key}"), fault)
+        };
         for (key, text) in texts {
+            if other_keys.contains(key) {
+                gatherer.problems.push(passed_over(key, "this key"));
+                continue;
+            }
             let documents = gatherer.parse(&text);
+            let is_ours = |document: &Node| Format::of(document, templates).is_some();
+            let may_hold_others = found == Found::Unlabelled || documents.iter().any(is_ours);
             for document in &documents {
-                gatherer.document(
-                    &text,
-                    document,
-                    &format!("{}/{key}", self.name),
-                    (!scale_sets.is_empty()).then_some(&scale_sets),
-                );
+                if may_hold_others && !is_ours(document) && other::is_object(document) {
+                    let object = format!("a {}", super::kind(document).escape_debug());
+                    gatherer.problems.push(passed_over(key, &object));
+                } else {
+                    gatherer.document(&text, document, &format!("{}/{key}", self.name), templates);
+                }
             }
         }
         for key in &self.binary_keys {
@@ -135,13 +185,32 @@ pub fn load_config_map(config_map: &ConfigMap) -> Loaded {
             Text::new(format!("ConfigMap {id}, key {key}"), content),
         )
     });
-    config_map.load(texts, &mut loaded);
+    config_map.load(texts, Found::InCluster, &mut loaded);
     loaded
 }
 
 /// A ConfigMap that stands in a file, whose problems are reported at the file's lines.
 pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
     let object = document.to_json();
+    let config_map = ConfigMap::of(&object);
+    let found = if object["metadata"]["labels"][LABEL] == "true" {
+        Found::InFile
+    } else {
+        Found::Unlabelled
+    };
+    // Such as the params of a policy beside it.
+    if !config_map.data.is_empty() && config_map.other_keys(found).len() == config_map.data.len() {
+        let fault = Fault::warning(
+            &Trail::Root,
+            format!(
+                "the ConfigMap {} holds no rules, so it is passed over",
+                config_map.name.escape_debug()
+            ),
+        );
+        return loaded
+            .problems
+            .push(Problem::of(file.place(document.position), fault));
+    }
     let root = Trail::Root;
     let mut report = |fault| loaded.problems.push(file.problem(document, fault));
     for (key, _) in document
@@ -160,7 +229,7 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
             .help(help),
         );
     }
-    if object["metadata"]["labels"][LABEL] != "true" {
+    if found == Found::Unlabelled {
         let fault = Fault::warning(
             &root.key("metadata"),
             "in a cluster, podtailor would not see this ConfigMap",
@@ -186,7 +255,6 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
         report(fault.advise("put `|` after the key"));
     }
     strings.sort_by_key(|(key, _)| &key.name);
-    let config_map = ConfigMap::of(&object);
     let texts = strings.iter().map(|(key, value)| {
         (
             key.name.as_str(),
@@ -196,5 +264,5 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
             ),
         )
     });
-    config_map.load(texts, loaded);
+    config_map.load(texts, found, loaded);
 }

@@ -1,7 +1,10 @@
 //! A container hook template (`ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE`), read as a rule.
 
+mod differences;
+
 use serde_json::Value;
 
+pub use self::differences::drop_unknown_fields;
 use crate::{
     model::pod::{self, Kind},
     patch::{
@@ -19,7 +22,13 @@ use crate::{
 
 pub fn recognises(document: &Node) -> bool {
     match document.get("kind").and_then(Node::text) {
-        Some(kind) => matches!(kind, "PodTemplate" | "PodTemplateSpec"),
+        Some("PodTemplate" | "PodTemplateSpec") => true,
+        // The hooks ignore `kind`, and no real object has such a container.
+        Some(_) => {
+            let containers = document.get("spec").and_then(|spec| spec.get("containers"));
+            let mut containers = containers.into_iter().flat_map(Node::items);
+            containers.any(|container| container.get("name").and_then(Node::text) == Some("$job"))
+        }
         None => document
             .get("spec")
             .or_else(|| document.get("metadata"))
@@ -42,7 +51,13 @@ pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Opt
             "apiVersion" | "kind" => false,
             _ => !has_spec,
         });
+        for (key, part) in entries {
+            if let Some(shape) = POD.field(&key.name) {
+                drop_unknown_fields(part, shape, &at.key(&key.name), faults);
+            }
+        }
     }
+    differences::warn(&template, &at, faults);
     let mut value = Reader::pod(Dialect::POD, faults).conform(&template, &POD, &at)?;
     drop_what_the_hooks_ignore(&mut value);
 

@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::Numbers;
 use crate::{
     patch::schema::{Dialect, POD, Reader, Shape},
+    rules::drop_unknown_fields,
     text::{
-        diagnostic::{Fault, Faults, did_you_mean},
+        diagnostic::{Fault, Faults},
         yaml::{Content, Node, Trail},
     },
 };
@@ -35,7 +36,10 @@ pub fn of(template: &Node, numbers: Numbers, faults: &mut Faults) -> Value {
             keep(metadata, &["labels", "annotations"]);
         }
     }
-    prune(&mut template, &POD, numbers, &Trail::Root, faults);
+    drop_unknown_fields(&mut template, &POD, &Trail::Root, faults);
+    if numbers == Numbers::Hooks {
+        read_as_decimal(&mut template, &POD, &Trail::Root, faults);
+    }
     let sent = Reader::pod(Dialect::POD, faults).conform(&template, &POD, &Trail::Root);
     sent.unwrap_or_default()
 }
@@ -46,35 +50,19 @@ fn keep(node: &mut Node, keys: &[&str]) {
     }
 }
 
-fn prune(node: &mut Node, shape: &Shape, numbers: Numbers, at: &Trail<'_>, faults: &mut Faults) {
+fn read_as_decimal(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &mut Faults) {
     match &mut node.content {
         Content::List(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                prune(item, shape.item(), numbers, &at.index(index), faults);
+                read_as_decimal(item, shape.item(), &at.index(index), faults);
             }
         }
-        Content::Map(entries) if matches!(shape, Shape::Struct(_)) => {
-            entries.retain_mut(|(key, value)| {
-                let at = at.key(&key.name);
-                let Some(field) = shape.field(&key.name) else {
-                    let message = format!(
-                        "the hooks drop the unknown field `{}`, so it is left out",
-                        key.name.escape_debug()
-                    );
-                    let help = did_you_mean(&key.name, shape.field_names()).or_else(|| {
-                        POD.home_of(&key.name)
-                            .map(|path| format!("it belongs at `{path}`"))
-                    });
-                    faults.push(Fault::warning(&at, message).at_key().help(help));
-                    return false;
-                };
-                prune(value, field, numbers, &at, faults);
-                true
-            });
+        Content::Map(entries) => {
+            for (key, value) in entries {
+                read_as_decimal(value, shape.at(&[&key.name]), &at.key(&key.name), faults);
+            }
         }
-        Content::Typed(value, spelling)
-            if numbers == Numbers::Hooks && matches!(shape, Shape::Integer { .. }) =>
-        {
+        Content::Typed(value, spelling) if matches!(shape, Shape::Integer { .. }) => {
             let Some(decimal) = spelling
                 .parse::<i64>()
                 .ok()

@@ -1,10 +1,13 @@
 //! One entry of `any` or `all`: resources and subjects, of which all that are given must hold.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::{
-    model::budget,
+    model::{
+        budget,
+        context::{NAMESPACE_NAME_LABEL, Unread},
+    },
     policies::kyverno::{
         Request,
         source::{Loaded, Source},
@@ -12,9 +15,6 @@ use crate::{
     },
     text::glob::worst_case,
 };
-
-/// The one label of a namespace that its name tells us.
-const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Debug)]
 pub struct Filter(Vec<(&'static str, Test)>);
@@ -109,33 +109,43 @@ impl Filter {
         !self.0.iter().any(refuses)
     }
 
+    pub fn reads_namespace(&self) -> bool {
+        let reads = |(_, test): &(_, _)| matches!(test, Test::NamespaceLabels(all) if needs_all_labels(all));
+        self.0.iter().any(reads)
+    }
+
     /// The first key that does not hold.
     pub fn difference(
         &self,
         pod: &Value,
         request: &Request<'_>,
         any_subject: bool,
-    ) -> Option<&'static str> {
+    ) -> Result<Option<&'static str>, Unread> {
         let metadata = &pod["metadata"];
-        let holds = |test: &Test| match test {
-            Test::Known(answer) => *answer,
-            Test::Names(globs) => {
-                let name = metadata["name"].as_str().filter(|name| !name.is_empty());
-                let name = name.or(metadata["generateName"].as_str());
-                any_matches(globs, name.unwrap_or_default())
+        for (key, test) in &self.0 {
+            let holds = match test {
+                Test::Known(answer) => *answer,
+                Test::Names(globs) => {
+                    let name = metadata["name"].as_str().filter(|name| !name.is_empty());
+                    let name = name.or(metadata["generateName"].as_str());
+                    any_matches(globs, name.unwrap_or_default())
+                }
+                Test::Namespaces(globs) => any_matches(globs, request.namespace),
+                Test::Metadata(field, all) => all.iter().all(|one| one.holds(&metadata[field])),
+                Test::NamespaceLabels(all) => {
+                    let namespace = request.labelled_namespace(needs_all_labels(all))?;
+                    all.iter()
+                        .all(|one| one.holds(&namespace["metadata"]["labels"]))
+                }
+                Test::Subjects(subjects) => {
+                    any_subject || subjects.iter().any(|one| one.is(request.user_info))
+                }
+            };
+            if !holds {
+                return Ok(Some(key));
             }
-            Test::Namespaces(globs) => any_matches(globs, request.namespace),
-            Test::Metadata(field, all) => all.iter().all(|one| one.holds(&metadata[field])),
-            Test::NamespaceLabels(all) => {
-                let labels = json!({NAMESPACE_NAME_LABEL: request.namespace});
-                all.iter().all(|one| one.holds(&labels))
-            }
-            Test::Subjects(subjects) => {
-                any_subject || subjects.iter().any(|one| one.is(request.user_info))
-            }
-        };
-        let failed = self.0.iter().find(|(_, test)| !holds(test));
-        failed.map(|(key, _)| *key)
+        }
+        Ok(None)
     }
 }
 
@@ -156,7 +166,9 @@ const RESOURCE_TESTS: [(&str, LoadTest); 8] = [
     ("selector", |source| {
         Ok(Test::Metadata("labels", selector(source)?))
     }),
-    ("namespaceSelector", namespace_selector),
+    ("namespaceSelector", |source| {
+        selector(source).map(Test::NamespaceLabels)
+    }),
 ];
 
 /// An empty list or string says no more than an absent one.
@@ -206,19 +218,10 @@ fn selector(selector: &Source<'_>) -> Loaded<Vec<Requirement>> {
     Ok(requirements)
 }
 
-fn namespace_selector(source: &Source<'_>) -> Loaded<Test> {
-    let requirements = selector(source)?;
-    if requirements
+fn needs_all_labels(requirements: &[Requirement]) -> bool {
+    requirements
         .iter()
         .any(|one| one.key.pattern() != NAMESPACE_NAME_LABEL)
-    {
-        return Err(source
-            .error(format!(
-                "`namespaceSelector` is supported only on the label {NAMESPACE_NAME_LABEL}"
-            ))
-            .with_help("podtailor does not read namespaces; list them in `namespaces`"));
-    }
-    Ok(Test::NamespaceLabels(requirements))
 }
 
 fn subject(subject: &Source<'_>) -> Loaded<Subject> {

@@ -2,13 +2,63 @@
 
 use serde_json::Value;
 
-use super::{Finding, Severity, value};
+use crate::{
+    expression::{
+        Mistake,
+        policy::{Expression, Variables},
+    },
+    text::{diagnostic::Severity, json::Json},
+};
+
+/// More than anyone reads.
+const MAX_FINDINGS: usize = 100;
 
 /// Longer than any key of a Pod. Everything under a key holds a copy of it.
 const MAX_POINTED_KEY: usize = 512;
 
-/// A part of a policy, or the first problem in it.
+/// Something that a policy's author must hear of.
+#[derive(Debug)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A JSON Pointer into the document.
+    pub pointer: String,
+    pub message: String,
+    pub help: Option<String>,
+    /// Those that were found after it, in other parts.
+    later: Vec<Finding>,
+}
+
+/// A part of a policy, or the problems in it.
 pub type Loaded<T> = Result<T, Finding>;
+
+/// Two parts, or the problems of both.
+pub fn both<A, B>(first: Loaded<A>, second: Loaded<B>) -> Loaded<(A, B)> {
+    match (first, second) {
+        (Err(mut first), Err(second)) => {
+            first.later.extend(second.into_all());
+            Err(first)
+        }
+        (first, second) => Ok((first?, second?)),
+    }
+}
+
+/// Every part, or the problems of all.
+pub fn all<T>(parts: impl IntoIterator<Item = Loaded<T>>) -> Loaded<Vec<T>> {
+    let mut all = Ok(Vec::new());
+    for part in parts {
+        all = both(all, part).map(|(mut all, part)| {
+            all.push(part);
+            all
+        });
+        if all
+            .as_ref()
+            .is_err_and(|first| first.later.len() >= MAX_FINDINGS)
+        {
+            break;
+        }
+    }
+    all
+}
 
 #[derive(Clone)]
 pub struct Source<'a> {
@@ -58,13 +108,32 @@ impl<'a> Source<'a> {
         if !(self.value.is_array() || self.value.is_null()) {
             return Err(self.error("expected a list"));
         }
-        let entries = value::items(self.value).iter().enumerate();
-        entries
-            .map(|(index, value)| {
-                let pointer = format!("{}/{index}", self.pointer);
-                load(&Self { value, pointer })
-            })
-            .collect()
+        let entries = self.value.items().iter().enumerate();
+        all(entries.map(|(index, value)| {
+            let pointer = format!("{}/{index}", self.pointer);
+            load(&Self { value, pointer })
+        }))
+    }
+
+    /// Another value, whose findings point here.
+    pub fn with_value<'b>(&self, value: &'b Value) -> Source<'b> {
+        Source {
+            value,
+            pointer: self.pointer.clone(),
+        }
+    }
+
+    /// Compiles the CEL in the field `expression`.
+    pub fn expression(&self, variables: &Variables) -> Loaded<Expression> {
+        let compiled = variables.compile(self.required_text("expression")?);
+        compiled.map_err(|mistake| self.field("expression").mistake(mistake))
+    }
+
+    pub fn mistake(&self, mistake: Mistake) -> Finding {
+        Finding {
+            help: mistake.help,
+            ..self.error(mistake.message)
+        }
     }
 
     pub fn keys(&self) -> Loaded<impl Iterator<Item = &'a str> + use<'a>> {
@@ -106,6 +175,7 @@ impl<'a> Source<'a> {
             pointer: self.pointer.clone(),
             message: message.into(),
             help: None,
+            later: Vec::new(),
         }
     }
 
@@ -118,6 +188,11 @@ impl<'a> Source<'a> {
 }
 
 impl Finding {
+    pub(super) fn into_all(mut self) -> Vec<Self> {
+        let later = std::mem::take(&mut self.later);
+        std::iter::once(self).chain(later).collect()
+    }
+
     pub(super) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
