@@ -4,6 +4,7 @@ mod apply;
 mod caches;
 mod check;
 mod doctor;
+mod history;
 mod import;
 mod input;
 mod render;
@@ -41,6 +42,8 @@ enum Command {
     Test(test::Options),
     /// Check an installation from outside, ending with a dry-run pod
     Doctor(doctor::Options),
+    #[command(flatten)]
+    History(Box<history::Command>),
     /// List the claims of the cache pools
     Caches(caches::Options),
     /// Let go the runners that headroom holds back, as after an uninstall
@@ -83,6 +86,7 @@ impl Command {
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),
+            Self::History(command) => block_on(command.run()),
             Self::Ungate(options) => block_on(ungate::run(options)),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),
             Self::Completions { shell } => {

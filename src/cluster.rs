@@ -6,16 +6,13 @@
 
 pub mod client;
 pub mod context;
-#[allow(dead_code)]
 pub mod events;
 pub mod lease;
 pub mod runners;
-#[allow(dead_code)]
+pub mod sizes;
 mod source;
-#[allow(dead_code)]
 pub mod store;
 pub mod watch;
-#[allow(dead_code)]
 pub mod work_queue;
 
 use kube::Client;

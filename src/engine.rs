@@ -12,6 +12,7 @@ mod advice;
 pub mod busy_runner;
 mod caches;
 mod defects;
+pub mod history;
 mod host_ports;
 mod inherit;
 mod journal;
@@ -25,6 +26,7 @@ mod run;
 pub mod scenario;
 mod select;
 mod settle;
+mod sizing;
 pub mod step_job;
 mod subject;
 #[cfg(test)]
@@ -46,6 +48,7 @@ use crate::{
         context::{Context, Given},
         facts::{Facts, Identity, Topic},
         pod::Kind,
+        sizing::{Decision, Sizes},
     },
     patch::writes::Writes,
     rules::{Rule, RuleSet},
@@ -70,6 +73,7 @@ pub struct Admission<'a> {
     /// Also report the rules that did not match, and why not.
     pub explain: bool,
     pub context: &'a dyn Context,
+    pub sizes: &'a Sizes,
     pub effort: Effort,
     /// When the request came.
     pub now: SystemTime,
@@ -78,6 +82,7 @@ pub struct Admission<'a> {
 impl<'a> Admission<'a> {
     /// With no requester, no context, no clock and no options.
     pub fn new(pod: &'a Value, namespace: &'a str, facts: &'a Facts) -> Self {
+        static NO_SIZES: Sizes = Sizes::NONE;
         static NO_CONTEXT: LazyLock<Given> = LazyLock::new(Given::default);
         Self {
             pod,
@@ -89,6 +94,7 @@ impl<'a> Admission<'a> {
             headroom: false,
             explain: false,
             context: &*NO_CONTEXT,
+            sizes: &NO_SIZES,
             effort: Effort::Full,
             now: SystemTime::UNIX_EPOCH,
         }
@@ -114,6 +120,8 @@ pub struct Outcome<'r> {
     pub reports: Vec<(&'r Rule, Status)>,
     /// None of them holds a pod's variables.
     pub warnings: Vec<String>,
+    /// Of the last rule with `sizing`; of one in audit mode only if there is no other.
+    pub sizing: Option<Box<Decision>>,
     rules: &'r [Rule],
     writes: Writes,
 }
@@ -139,14 +147,12 @@ impl<'r> Outcome<'r> {
     }
 
     /// Each path that a rule wrote, in order. A list's entry goes by its name or key.
-    #[allow(dead_code)]
     pub fn writes(&self) -> impl Iterator<Item = (String, &'r Rule)> {
         let writes = self.writes.all().into_iter();
         writes.filter_map(|(path, rank)| Some((path, self.rules.get(rank)?)))
     }
 
     /// The rules that wrote `path`, or anything above or below it.
-    #[allow(dead_code)]
     pub fn writers(&self, path: &str) -> Vec<&'r Rule> {
         let ranks = self.writes.writers(path).into_iter();
         ranks.filter_map(|rank| self.rules.get(rank)).collect()

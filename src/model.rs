@@ -2,10 +2,13 @@
 
 pub mod budget;
 pub mod context;
+pub mod digest;
 pub mod facts;
+pub mod history;
 pub mod names;
 pub mod pod;
 pub mod quantity;
 pub mod reservation;
 pub mod scheduling;
 pub mod size;
+pub mod sizing;

@@ -2,6 +2,7 @@
 
 mod action;
 mod caches;
+mod fingerprint;
 mod headroom;
 mod index;
 mod inherit;
@@ -11,6 +12,7 @@ mod phrase;
 mod references;
 mod rule;
 mod set;
+mod sizing;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 pub use self::{
     action::Action,
     caches::{Cache, Pool},
+    fingerprint::Fingerprint,
     headroom::{CONSTRAINTS, Headroom, Metadata as PlaceholderMetadata},
     inherit::Inherit,
     load::{
@@ -32,6 +35,7 @@ pub use self::{
     references::{Reference, ReferenceKind},
     rule::{Definition, Owner, Rule, RuleId},
     set::RuleSet,
+    sizing::Sizing,
     validation::{Validation, Validations},
 };
 use crate::text::diagnostic::Problem;

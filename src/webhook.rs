@@ -19,9 +19,12 @@ use axum::{
 use tokio::time::Instant;
 
 use self::review::{Answer, Request};
-pub use self::{admit::Admitter, report::Reporter};
+pub use self::{
+    admit::{Admitter, Settings, Views},
+    report::Reporter,
+};
 use crate::{
-    engine::{self, Verdict},
+    engine::{self, Verdict, history},
     model::pod::Kind,
     patch::diff,
     reload::Live,
@@ -62,19 +65,27 @@ impl Webhook {
     async fn answer(&self, request: &Request, started: Instant, timeout: Duration) -> Response {
         let patience = timeout.saturating_sub(admit::MARGIN);
         let snapshot = self.rules.snapshot_for(request.namespace(), patience).await;
-        let (outcome, facts) = match request.creation() {
+        let (mut outcome, facts, note) = match request.creation() {
             Some(("", "Pod") | ("batch", "Job")) => {
                 let admitted = self
                     .admitter
                     .admit(&snapshot, request, started, timeout)
                     .await;
-                (admitted.outcome, Some(admitted.facts))
+                (admitted.outcome, Some(admitted.facts), admitted.note)
             }
-            _ => (engine::Outcome::unchanged(), None),
+            _ => (engine::Outcome::unchanged(), None, None),
         };
         let kind = Kind::of(&request.object).filter(|_| facts.is_some() && request.kind() == "Pod");
+        let is_noted = self.admitter.keeps_history() && kind.is_some_and(|kind| !kind.is_runner());
+        let noted =
+            is_noted.then(|| history::attach(note.as_deref(), &request.object, &mut outcome));
         let mut answer = match &outcome.verdict {
-            Verdict::Unchanged => Answer::allow(&request.uid),
+            Verdict::Unchanged => match noted.flatten() {
+                Some(object) => {
+                    Answer::patch(&request.uid, &diff::between(&request.object, &object))
+                }
+                None => Answer::allow(&request.uid),
+            },
             Verdict::Changed(object) => {
                 Answer::patch(&request.uid, &diff::between(&request.object, object))
             }
@@ -89,7 +100,7 @@ impl Webhook {
             .filter(|_| kind.is_some());
         answer.warn(outcome.warnings.iter().map(String::as_str).chain(broken));
         self.reporter
-            .decision(request, &outcome, facts.as_ref(), started);
+            .decision(request, &outcome, facts.as_ref(), note.as_deref(), started);
         answer.into_response()
     }
 }

@@ -65,6 +65,14 @@ pub fn explanation(scenario: &Scenario, rules: &RuleSet, outcome: &Outcome<'_>) 
         lines.extend(rule_lines(rules, outcome));
     }
     lines.push(String::new());
+    lines.extend(outcome.sizing.iter().map(|decision| {
+        let hint = if decision.learnt.is_none() {
+            "; --context takes the ConfigMaps labelled podtailor.dev/sizes"
+        } else {
+            ""
+        };
+        format!("sizing: {decision}{hint}")
+    }));
     lines.extend(
         outcome
             .warnings

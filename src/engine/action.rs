@@ -4,12 +4,13 @@ use std::cell::RefCell;
 
 use serde_json::{Value, json};
 
-use super::{Subject, caches, host_ports, inherit};
+use super::{Subject, caches, host_ports, inherit, sizing};
 use crate::{
     model::{
         budget,
         facts::Topic,
         pod::{self, Kind},
+        sizing::Decision,
     },
     patch::{merge::Context, writes::Writes},
     policies,
@@ -31,6 +32,7 @@ pub struct Workbench<'a> {
     pub context: Context<'a>,
     pub writes: &'a Writes,
     pub warnings: RefCell<Vec<String>>,
+    pub sizing: RefCell<Option<Decision>>,
 }
 
 impl Workbench<'_> {
@@ -76,6 +78,10 @@ impl Workbench<'_> {
             }
             Action::Merge(patch) => patch.merge_into(pod, self.context)?,
             Action::JsonPatch(patch) => patch.apply(pod, self.context)?,
+            Action::Sizing(terms) => {
+                self.sizing
+                    .replace(sizing::apply(terms, pod, subject, self.writes)?);
+            }
             Action::OwnByRunner if has_runner => self.own_by_runner(pod),
             Action::Inherit(_) | Action::OwnByRunner => {}
             Action::Policy(policy) => {

@@ -9,7 +9,6 @@ use crate::{
 };
 
 /// A rule that fails gives a denial, which here means only that the runner stays as it is.
-#[allow(dead_code)]
 pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcome<'r>, Need> {
     let mut subject = Subject::new(admission);
     subject.kind = Some(Kind::BusyRunner);

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Outcome, Verdict};
 use crate::{
+    model::sizing::Decision,
     patch::writes::Writes,
     rules::{OnFailure, Rule},
 };
@@ -71,6 +72,7 @@ pub struct Journal<'r> {
     reports: Vec<(&'r Rule, Status)>,
     pub warnings: Vec<String>,
     pub writes: Writes,
+    pub sizing: Option<Box<Decision>>,
     /// The first one.
     pub denial: Option<Denial<'r>>,
 }
@@ -83,6 +85,7 @@ impl<'r> Journal<'r> {
             reports: Vec::new(),
             warnings: Vec::new(),
             writes: Writes::default(),
+            sizing: None,
             denial: None,
         }
     }
@@ -182,6 +185,7 @@ impl<'r> Journal<'r> {
             verdict,
             reports: self.reports,
             warnings: self.warnings,
+            sizing: self.sizing,
             rules: self.rules,
             writes: self.writes,
         }

@@ -163,8 +163,12 @@ impl<'a, 'r> Run<'a, 'r> {
             },
             writes,
             warnings: RefCell::default(),
+            sizing: RefCell::default(),
         };
         let effect = workbench.apply(rule, &mut self.pod)?;
+        if let Some(decision) = workbench.sizing.take() {
+            self.journal.sizing = Some(decision.into());
+        }
         for warning in workbench.warnings.into_inner() {
             self.journal.warn(warning);
         }
@@ -211,6 +215,10 @@ impl<'a, 'r> Run<'a, 'r> {
             repair::pod(&mut trial.pod, self.subject, &mut trial.journal);
             if let Some(defect) = trial.defects().difference(&self.defects()).next() {
                 return Err(defect.message.clone());
+            }
+            if let Some(mut decision) = trial.journal.sizing {
+                decision.audit = true;
+                self.journal.sizing = self.journal.sizing.take().or(Some(decision));
             }
             (!paths.is_empty()).then(|| format!("would change {}", journal::some_of(&paths)))
         };

@@ -10,6 +10,7 @@ use crate::{
         context,
         facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
         pod::{self, Kind},
+        sizing::Sizes,
     },
     rules::RuleSet,
     text::{json::Json, yaml},
@@ -74,6 +75,7 @@ pub struct Scenario {
     pub is_creation: bool,
     user_info: Value,
     context: context::Given,
+    sizes: Sizes,
     now: SystemTime,
 }
 
@@ -117,6 +119,7 @@ impl Scenario {
             facts,
             is_creation: request["operation"] == "CREATE",
             user_info,
+            sizes: Sizes::from_objects(&given.context),
             context: context::Given::new(given.context),
             now: given.now.unwrap_or(SystemTime::UNIX_EPOCH),
         })
@@ -131,6 +134,7 @@ impl Scenario {
             headroom: true,
             explain: true,
             context: &self.context,
+            sizes: &self.sizes,
             now: self.now,
             ..Admission::new(&self.object, &self.namespace, &self.facts)
         };

@@ -48,7 +48,6 @@ pub trait Context: Send + Sync {
     fn namespace(&self, name: &str) -> Result<Arc<Value>, Unread>;
 
     /// The ConfigMaps of `namespace` in order of name: all of them, or the one called `name`.
-    #[allow(dead_code)]
     fn config_maps(&self, namespace: &str, name: Option<&str>) -> Result<Vec<Arc<Value>>, Unread>;
 }
 

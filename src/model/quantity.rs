@@ -24,7 +24,6 @@ impl Quantity {
         }
     }
 
-    #[allow(dead_code)]
     pub fn from_billionths(billionths: i128) -> Self {
         Self(billionths)
     }

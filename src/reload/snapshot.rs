@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Source;
-use crate::rules::RuleSet;
+use crate::rules::{Group, RuleSet};
 
 /// How much is known of the rules that one namespace holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,8 +25,7 @@ pub enum Availability {
 pub struct Snapshot {
     pub rules: RuleSet,
     /// The namespaces whose rules reach only their own pods.
-    #[allow(dead_code)]
-    pub tenants: Vec<String>,
+    tenants: Vec<String>,
     pub(super) sources: Vec<Arc<Source>>,
     /// `None` until the operator's rules are loaded.
     operator: Option<Troubles>,
@@ -65,6 +64,13 @@ impl Troubles {
 }
 
 impl Snapshot {
+    /// The rules that would be in force if the source `id` held `groups`.
+    pub fn rules_with(&self, id: &str, groups: &[Group]) -> RuleSet {
+        let others = self.sources.iter().filter(|source| source.id != id);
+        let others = others.flat_map(|source| source.groups());
+        RuleSet::new(others.chain(groups), &self.tenants)
+    }
+
     /// `sources` has all of the operator's.
     pub(super) fn new(sources: Vec<Arc<Source>>, tenants: &BTreeMap<String, Availability>) -> Self {
         let mut operator = Troubles::default();

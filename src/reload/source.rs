@@ -27,7 +27,11 @@ impl Source {
     /// Takes the rules unless they are broken, and logs which it was.
     pub fn take(&mut self, loaded: Loaded) {
         self.problem = loaded.errors().next().map(ToString::to_string);
-        for problem in &loaded.problems {
+        for problem in loaded
+            .problems
+            .iter()
+            .filter(|problem| problem.stands_alone())
+        {
             let (source, is_error, problem) = (&self.id, problem.is_error(), problem.to_string());
             if is_error {
                 error!(

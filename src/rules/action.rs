@@ -1,6 +1,6 @@
 //! What a rule does to a pod that it matches.
 
-use super::{HostPorts, Inherit, Phrase};
+use super::{HostPorts, Inherit, Phrase, Sizing};
 use crate::{
     model::{context::Read, facts::Topic},
     patch::{json_patch::JsonPatch, merge::Patch},
@@ -17,6 +17,7 @@ pub enum Action {
     MountCaches,
     Merge(Patch),
     JsonPatch(JsonPatch),
+    Sizing(Box<Sizing>),
     OwnByRunner,
     /// A rule in another project's language. It does its own matching, against the result so far.
     Policy(Box<policies::Rule>),

@@ -46,6 +46,7 @@ pub struct Definition {
     /// `file:line`
     pub place: Box<str>,
     pub description: Option<String>,
+    pub fingerprint: super::Fingerprint,
     pub priority: i32,
     pub matches: Matcher,
     pub exclude: Option<Matcher>,
@@ -117,6 +118,7 @@ impl Definition {
             source: Arc::default(),
             place: Box::default(),
             description: None,
+            fingerprint: super::Fingerprint::default(),
             priority: 0,
             matches,
             exclude: None,

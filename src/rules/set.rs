@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Group, Owner, Rule, index::Index};
+use super::{Group, Owner, Rule, fingerprint, index::Index};
 use crate::model::{context::Read, facts::Facts};
 
 #[derive(Debug, Default)]
@@ -14,6 +14,7 @@ pub struct RuleSet {
     index: Index,
     with_headroom: Vec<usize>,
     reads: BTreeSet<Read>,
+    version: String,
 }
 
 impl RuleSet {
@@ -36,11 +37,17 @@ impl RuleSet {
         }
         let with_headroom = rules.iter().filter(|rule| rule.headroom.is_some());
         Self {
+            version: fingerprint::version_of(rules.iter().map(|rule| &rule.fingerprint)),
             index: Index::new(&rules),
             with_headroom: with_headroom.map(|rule| rule.rank).collect(),
             reads: rules.iter().flat_map(Rule::reads).collect(),
             rules,
         }
+    }
+
+    /// Changes with any rule, and with their order.
+    pub fn version(&self) -> &str {
+        &self.version
     }
 
     pub fn all(&self) -> &[Rule] {

@@ -209,7 +209,10 @@ fn a_rule_reads_the_same_however_the_file_was_saved() {
     let compiled = |text: &str| {
         let loaded = load_text(text);
         assert!(loaded.problems.is_empty(), "{text}: {:?}", loaded.problems);
-        format!("{:?}", loaded.rules().collect::<Vec<_>>())
+        let described = loaded
+            .rules()
+            .map(|rule| format!("{rule:?}").replace(&*rule.place, ""));
+        format!("[{}]", described.collect::<String>())
     };
     for text in [
         &block.replace('\n', "\r\n"),

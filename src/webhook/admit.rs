@@ -13,11 +13,14 @@ use tokio::{
 };
 
 use super::review::Request;
-use crate::cluster::context::{View, Watched};
 use crate::{
-    cluster::runners::Runners,
+    cluster::{
+        context::{View, Watched},
+        runners::Runners,
+        sizes::SizeView,
+    },
     controllers::caches::{Borrower, Lender},
-    engine::{self, Admission, Effort, Loans, Need, Outcome, Status, step_job},
+    engine::{self, Admission, Effort, Loans, Need, Outcome, Status, history, step_job},
     model::{
         facts::{Facts, Gap, Identity, Topic},
         pod::{self, Kind},
@@ -41,45 +44,46 @@ const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of i
 pub struct Admitted<'r> {
     pub outcome: Outcome<'r>,
     pub facts: Facts,
-    #[allow(dead_code)]
-    pub loans: Option<Loans>,
+    /// For the observer, with `--history`.
+    pub note: Option<String>,
+}
+
+/// What a replica knows of its cluster. Each is absent without a cluster, or with its feature off.
+#[derive(Default)]
+pub struct Views {
+    pub runners: Option<Arc<Runners>>,
+    pub context: Option<Watched>,
+    pub lender: Option<Lender>,
+    pub sizes: Option<SizeView>,
+}
+
+pub struct Settings {
+    /// The namespaces in which runners may be gated.
+    pub headroom: Vec<String>,
+    pub require_match: bool,
+    pub fact_timeout: Duration,
+    pub keeps_history: bool,
 }
 
 pub struct Admitter {
-    runners: Option<Arc<Runners>>,
-    lender: Option<Lender>,
-    /// The namespaces in which runners may be gated.
-    headroom: Vec<String>,
-    require_match: bool,
-    fact_timeout: Duration,
+    views: Views,
+    settings: Settings,
     waiting: Semaphore,
     slow_work: SlowWork,
-    context: Option<Watched>,
 }
 
 impl Admitter {
-    pub fn new(
-        runners: Option<Arc<Runners>>,
-        lender: Option<Lender>,
-        headroom: Vec<String>,
-        require_match: bool,
-        fact_timeout: Duration,
-    ) -> Self {
+    pub fn new(views: Views, settings: Settings) -> Self {
         Self {
-            runners,
-            lender,
-            headroom,
-            require_match,
-            fact_timeout,
+            views,
+            settings,
             waiting: Semaphore::new(MAX_WAITING),
             slow_work: SlowWork::default(),
-            context: None,
         }
     }
 
-    /// Without it, rules see no ConfigMap, and of a Namespace only its name.
-    pub fn with_context(self, context: Option<Watched>) -> Self {
-        Self { context, ..self }
+    pub fn keeps_history(&self) -> bool {
+        self.settings.keeps_history
     }
 
     /// Decides on a Pod, or on the Job of a container step.
@@ -93,18 +97,32 @@ impl Admitter {
         let job_pod = (request.kind() == "Job").then(|| step_job::pod_of(&request.object));
         let pod = job_pod.as_ref().unwrap_or(&request.object);
         let deadline = started + timeout.saturating_sub(MARGIN);
-        let patience = self.fact_timeout.min(timeout.saturating_sub(MARGIN));
+        let patience = self
+            .settings
+            .fact_timeout
+            .min(timeout.saturating_sub(MARGIN));
         let mut facts = self.facts(request, pod, None);
-        let mut loans = self.lender.is_none().then(Loans::new);
+        let mut loans = self.views.lender.is_none().then(Loans::new);
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
         let refusal = (snapshot.refusal(request.namespace())).filter(|_| Kind::of(pod).is_some());
+        let sizes = self
+            .views
+            .sizes
+            .as_ref()
+            .map(SizeView::current)
+            .unwrap_or_default();
         loop {
-            let context = self.context.as_ref().map(Watched::view);
+            let context = self.views.context.as_ref().map(Watched::view);
             let mut admission = Admission {
                 user_info: &request.user_info,
                 loans: loans.as_ref(),
-                require_match: self.require_match,
-                headroom: self.headroom.iter().any(|name| name == request.namespace()),
+                require_match: self.settings.require_match,
+                headroom: self
+                    .settings
+                    .headroom
+                    .iter()
+                    .any(|name| name == request.namespace()),
+                sizes: &sizes,
                 effort,
                 now: SystemTime::now(),
                 ..Admission::new(pod, request.namespace(), &facts)
@@ -132,10 +150,12 @@ impl Admitter {
             match decision {
                 Ok(outcome) => {
                     let outcome = self.unless_orphaned(outcome, request, &facts);
+                    let note = (self.settings.keeps_history)
+                        .then(|| history::note(rules, admission, &outcome));
                     return Admitted {
                         outcome,
                         facts,
-                        loans,
+                        note: note.flatten(),
                     };
                 }
                 Err(Need::Time) => effort = Effort::Full,
@@ -149,7 +169,8 @@ impl Admitter {
                         time_left,
                     };
                     loans = OptionFuture::from(
-                        self.lender
+                        self.views
+                            .lender
                             .as_ref()
                             .map(|lender| lender.lend(wants, borrower)),
                     )
@@ -203,7 +224,7 @@ impl Admitter {
         };
         match facts.gap(Topic::Runner) {
             Some(Gap::Missing(reason))
-                if self.runners.is_some()
+                if self.views.runners.is_some()
                     && pod::owning_job(&request.object).is_some_and(pod::is_step_name)
                     && Kind::of(&request.object) == Some(Kind::Step)
                     && skips_a_rule() =>
@@ -218,7 +239,7 @@ impl Admitter {
 
     fn facts(&self, request: &Request, pod: &Value, given_up: Option<&str>) -> Facts {
         let namespace = request.namespace();
-        match &self.runners {
+        match &self.views.runners {
             _ if Kind::of(pod) == Some(Kind::Runner) => Facts::of_runner_pod(pod),
             Some(runners) => runners.facts(
                 pod,
@@ -241,7 +262,8 @@ impl Admitter {
         started: Instant,
         patience: Duration,
     ) -> Facts {
-        let (Some(runners), Some(_place)) = (&self.runners, self.place(&request.object)) else {
+        let (Some(runners), Some(_place)) = (&self.views.runners, self.place(&request.object))
+        else {
             return self.facts(request, pod, Some("at once, and there was no room to wait"));
         };
         let mut changes = runners.changes();

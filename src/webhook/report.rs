@@ -14,10 +14,11 @@ use tracing::{info, warn};
 use super::review::{Refusal, Request};
 use crate::{
     cluster::events::{self, Events},
+    controllers::job_events::JobEvents,
     engine::{Outcome, Status, Verdict},
     model::{
         facts::{Facts, Identity},
-        pod,
+        history, pod,
     },
     reload::RuleMetrics,
 };
@@ -30,10 +31,16 @@ pub struct Reporter {
     duration: Histogram,
     rules: RuleMetrics,
     events: Option<Events>,
+    job_events: Option<JobEvents>,
 }
 
 impl Reporter {
-    pub fn new(rules: RuleMetrics, events: Option<Events>, registry: &mut Registry) -> Self {
+    pub fn new(
+        rules: RuleMetrics,
+        events: Option<Events>,
+        job_events: Option<JobEvents>,
+        registry: &mut Registry,
+    ) -> Self {
         let admissions = Family::<[(&str, &str); 1], Counter>::default();
         let [patched, unchanged, denied, invalid] = ["patched", "unchanged", "denied", "invalid"]
             .map(|result| admissions.get_or_create_owned(&[("result", result)]));
@@ -54,6 +61,7 @@ impl Reporter {
             duration,
             rules,
             events,
+            job_events,
         }
     }
 
@@ -68,6 +76,7 @@ impl Reporter {
         request: &Request,
         outcome: &Outcome<'_>,
         facts: Option<&Facts>,
+        note: Option<&str>,
         started: Instant,
     ) {
         let (counter, result, reason) = match &outcome.verdict {
@@ -114,13 +123,25 @@ impl Reporter {
             "admission"
         );
         if let Some(events) = self.events.as_ref().filter(|_| !request.is_dry_run()) {
-            tell_runner(events, request, outcome, facts);
+            tell_runner(events, request, outcome, facts, note);
+            if let (Some(job_events), Some(facts), "Pod") =
+                (&self.job_events, facts, request.kind())
+            {
+                let runner = facts.runner.known();
+                job_events.admitted(request.namespace(), &request.object, runner, outcome, note);
+            }
         }
     }
 }
 
 /// The hooks show no warnings, and delete the pod, so the runner is where an operator can look.
-fn tell_runner(events: &Events, request: &Request, outcome: &Outcome<'_>, facts: Option<&Facts>) {
+fn tell_runner(
+    events: &Events,
+    request: &Request,
+    outcome: &Outcome<'_>,
+    facts: Option<&Facts>,
+    note: Option<&str>,
+) {
     let denial = match &outcome.verdict {
         Verdict::Denied(denial) => Some(denial),
         _ if outcome.warnings.is_empty() => return,
@@ -146,7 +167,13 @@ fn tell_runner(events: &Events, request: &Request, outcome: &Outcome<'_>, facts:
         pod::name(&request.object),
     );
     if let Some(denial) = denial {
-        events.warn(&runner, "PodDenied", &format!("{pod}: {denial}"));
+        let note = note.map(|note| (history::ANNOTATION.to_owned(), note.to_owned()));
+        events.warn_with(
+            &runner,
+            "PodDenied",
+            &format!("{pod}: {denial}"),
+            note.into_iter().collect(),
+        );
     }
     for warning in &outcome.warnings {
         events.warn(&runner, "PodWarning", &format!("{pod}: {warning}"));

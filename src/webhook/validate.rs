@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::rehearsal,
     reload::Snapshot,
-    rules::{self, ConfigMap, Loaded, RuleSet},
+    rules::{self, ConfigMap, Loaded},
     runtime::SlowWork,
     server::Body,
     text::diagnostic::{self, Problem},
@@ -75,11 +75,7 @@ pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Re
 fn review(config_map: &ConfigMap, in_force: &Snapshot) -> Loaded {
     let mut loaded = rules::load_config_map(config_map);
     let id = config_map.id();
-    let others = in_force.sources.iter().filter(|source| source.id != id);
-    let groups = others
-        .flat_map(|source| &source.groups)
-        .chain(&loaded.groups);
-    let rules = RuleSet::new(groups, &[]);
+    let rules = in_force.rules_with(&id, &loaded.groups);
     rehearsal::review(&mut loaded, &rules, |rule| *rule.source == id);
     loaded
 }

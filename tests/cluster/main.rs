@@ -13,6 +13,7 @@ mod examples;
 mod facts;
 mod guard_rails;
 mod headroom;
+mod history;
 mod import;
 mod install;
 mod monitoring;

@@ -98,7 +98,10 @@ fn trust(found: &Installation, chain: &[CertificateDer], fix: &str) -> Vec<Findi
         let names = names.join(", ");
         match verdict {
             Ok(()) => Finding::pass(format!("the certificate is trusted by {names}")),
-            Err(why) => Finding::failure(format!("the certificate is not trusted by {names}: {why}"), fix),
+            Err(why) => Finding::failure(
+                format!("the certificate is not trusted by {names}: {why}"),
+                fix,
+            ),
         }
     });
     findings.collect()

@@ -52,7 +52,9 @@ pub async fn check(
         let lines = lines.collect::<Vec<_>>().join("\n");
         (!lines.is_empty()).then(|| format!("the service account {account} may not:\n{lines}"))
     };
-    let fix = format!("{REINSTALL} Turn a feature on by its chart value, not by a flag: the value also adds its Role.");
+    let fix = format!(
+        "{REINSTALL} Turn a feature on by its chart value, not by a flag: the value also adds its Role."
+    );
     let mut findings = vec![match lacking(false) {
         None => Finding::pass(format!("the service account {account} has what it needs")),
         Some(text) => Finding::failure(text, fix),

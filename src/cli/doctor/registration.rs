@@ -48,7 +48,9 @@ pub fn check(found: &Installation) -> Vec<Finding> {
         findings.push(match subject.webhooks(found).next() {
             Some(webhook) => {
                 let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
-                Finding::pass(format!("{name} sends podtailor {title} (failurePolicy: {policy})"))
+                Finding::pass(format!(
+                    "{name} sends podtailor {title} (failurePolicy: {policy})"
+                ))
             }
             None => Finding::failure(format!("no webhook of {name} selects {title}"), REINSTALL),
         });

@@ -14,9 +14,14 @@ use super::{Error, get, list};
 pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
     let (namespace, name) = (&found.namespace, found.service());
     if found.settings.is_none() {
-        let mut fix = vec![format!("{REINSTALL} If podtailor is in another namespace, pass --namespace.")];
+        let mut fix = vec![format!(
+            "{REINSTALL} If podtailor is in another namespace, pass --namespace."
+        )];
         if found.mutating.is_some() {
-            fix.push(format!("If you meant to uninstall podtailor: {}", unregister(found)));
+            fix.push(format!(
+                "If you meant to uninstall podtailor: {}",
+                unregister(found)
+            ));
         }
         let text = format!("there is no Deployment {namespace}/{NAME}");
         return Ok(vec![Finding::failure(text, fix.join("\n"))]);

@@ -9,7 +9,7 @@ use super::report::Finding;
 use super::{Error, generations};
 use crate::{
     rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
-    text::diagnostic::reports,
+    text::diagnostic::{Problem, reports},
 };
 
 /// The rules that load, and what was found on the way.
@@ -27,7 +27,8 @@ pub async fn load(found: &Installation) -> Result<(RuleSet, Vec<Finding>), Error
             findings.push(finding);
             continue;
         }
-        let loaded = load_config_map(&config_map);
+        let mut loaded = load_config_map(&config_map);
+        loaded.problems.retain(Problem::stands_alone);
         findings.push(verdict(&config_map.id(), &loaded));
         if !loaded.is_broken() {
             groups.extend(loaded.groups);
@@ -63,8 +64,10 @@ fn unseen(found: &Installation, config_map: &ConfigMap, label: &str) -> Option<F
     } else if namespace != own && !found.tenants.present.contains(namespace) {
         Some(Finding::failure(
             format!("{id} is not read, because podtailor does not watch the namespace {namespace}"),
-            format!("Move it to {own}, or add {namespace} to rulesNamespaces, or give that namespace the \
-                 labels of rulesNamespaceSelector."),
+            format!(
+                "Move it to {own}, or add {namespace} to rulesNamespaces, or give that namespace the \
+                 labels of rulesNamespaceSelector."
+            ),
         ))
     } else {
         None

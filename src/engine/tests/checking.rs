@@ -70,7 +70,7 @@ fn what_can_never_work_is_refused_with_its_line_and_a_suggestion() {
         (reading("object.spec.containers[0].imgae"), "`object.spec.containers[]` has no field `imgae`"),
         (reading("object.nodeName"), "it is at `object.spec.nodeName`"),
         ("{name: r, validations: [{expression: 'requests.memroy.sign() == 0'}]}".into(), "did you mean `memory`?"),
-        ("{name: r, headroom: {requests: {cpu: 1}}, mutate: {patchesJson6902: [{op: remove, path: /spec/tolerations/0}]}}".into(), "before a job starts"),
+        ("{name: r, headroom: {requests: {cpu: 1}}, mutate: {patchesJson6902: [{op: remove, path: /spec/tolerations/0}]}}".into(), "before the runner has a job"),
         // No check knows these. The engine finds them.
         (merging("r", "containers: [{name: $*, $patch: delete}]"), "fails on every pod: the pod has no containers left"),
         (merging("r", "initContainers: [{name: job, image: i}]"), "more than one container called job"),

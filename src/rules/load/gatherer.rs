@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::budget::{self, Account, Limits},
     patch::schema::{Dialect, Reader, Shape},
-    rules::{Definition, Group, Loaded, RuleId},
+    rules::{Definition, Fingerprint, Group, Loaded, RuleId},
     text::{
         diagnostic::{Fault, Faults, Problem, Text},
         yaml::{Node, Trail},
@@ -149,7 +149,8 @@ impl Gatherer {
                     template_name.to_owned()
                 };
                 let scale_sets = self.scale_sets(&name, templates, faults);
-                if let Some(rule) = hook_template::compile(document, scale_sets, faults) {
+                if let Some(mut rule) = hook_template::compile(document, scale_sets, faults) {
+                    rule.fingerprint = Fingerprint::of(&document.to_json());
                     self.add(name, rule, place, &root, faults);
                 }
             }

@@ -15,7 +15,10 @@ use crate::{
         merge::Compiler,
         schema::{Dialect, Reader, Shape},
     },
-    rules::{Action, Definition, Headroom, Inherit, Matcher, Phrase, Validations, caches},
+    rules::{
+        Action, Definition, Fingerprint, Headroom, Inherit, Matcher, Phrase, Sizing, Validations,
+        caches,
+    },
     text::{
         diagnostic::{Fault, Faults},
         yaml::{Node, Trail},
@@ -60,6 +63,7 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
         .into_iter()
         .filter(|one| compiler.variables.contains(one))
         .collect();
+    rule.fingerprint = Fingerprint::of(&node.to_json());
     rule.placement = spec.placement;
     rule.description = spec.description;
     rule.priority = spec.priority.unwrap_or(rule.priority);
@@ -111,6 +115,8 @@ fn changes(
         let at = at.key("inherit");
         Inherit::compile(inherit, spec.allow_unknown_fields, &at, compiler.faults)
     });
+    let sizing = (spec.sizing.take())
+        .map(|sizing| Sizing::compile(sizing, &rule.matches, compiler, &at.key("sizing")));
     let (mutate, at) = (node.get("mutate"), at.key("mutate"));
     let part = |key| Some((mutate?.get(key)?, at.key(key)));
     let merge = part("patchStrategicMerge").and_then(|(node, at)| compiler.pod(node, &at));
@@ -125,6 +131,7 @@ fn changes(
         (!rule.caches.is_empty()).then_some(Action::MountCaches),
         merge.map(Action::Merge),
         operations.map(Action::JsonPatch),
+        sizing.map(|sizing| Action::Sizing(sizing.into())),
         spec.owned_by_runner.then_some(Action::OwnByRunner),
     ];
     let mut actions: Vec<_> = actions.into_iter().flatten().collect();

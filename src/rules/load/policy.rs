@@ -11,7 +11,7 @@ use crate::{
         admission::{self, Binding, Document, Policy},
         kyverno,
     },
-    rules::{Action, Definition, Matcher, OnFailure},
+    rules::{Action, Definition, Fingerprint, Matcher, OnFailure},
     text::{
         diagnostic::{Fault, Faults, Problem, Text},
         json::Json,
@@ -29,6 +29,8 @@ pub struct Policies {
     waiting: BTreeMap<String, Vec<(Binding, Problem)>>,
     /// By policy name, what to say if no binding comes.
     unbound: BTreeMap<String, Problem>,
+    /// By policy name, what has been read of a MutatingAdmissionPolicy and its bindings.
+    fingerprints: BTreeMap<String, Fingerprint>,
 }
 
 pub fn recognises(document: &Node) -> bool {
@@ -78,7 +80,26 @@ impl Policies {
                 ..Fault::error(&Trail::Root, finding.message).help(finding.help)
             });
         }
-        rules.into_iter().map(definition).collect()
+        let fingerprint = self.fingerprint(&document.to_json());
+        let rules = rules.into_iter();
+        rules
+            .map(|rule| definition(rule, fingerprint.clone()))
+            .collect()
+    }
+
+    fn fingerprint(&mut self, object: &Value) -> Fingerprint {
+        let own = Fingerprint::of(object);
+        let policy_name = match object["kind"].text() {
+            "MutatingAdmissionPolicy" => &object["metadata"]["name"],
+            "MutatingAdmissionPolicyBinding" => &object["spec"]["policyName"],
+            _ => return own,
+        };
+        let joint = self
+            .fingerprints
+            .entry(policy_name.text().to_owned())
+            .or_default();
+        joint.add(own);
+        joint.clone()
     }
 
     fn cel(
@@ -146,11 +167,12 @@ impl Policies {
     }
 }
 
-fn definition(rule: Rule) -> (String, Definition) {
+fn definition(rule: Rule, fingerprint: Fingerprint) -> (String, Definition) {
     let (name, mut definition) = (rule.name().to_owned(), Definition::new(Matcher::default()));
     if rule.ignores_failure() {
         definition.on_error = OnFailure::Skip;
     }
+    definition.fingerprint = fingerprint;
     definition.actions = vec![Action::Policy(rule.into())];
     (name, definition)
 }

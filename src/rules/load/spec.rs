@@ -59,6 +59,7 @@ pub struct RuleSpec {
     /// Checks of the finished pod, which no other rule can get round.
     #[serde(default)]
     pub validations: Vec<crate::rules::validation::Spec>,
+    pub sizing: Option<crate::rules::sizing::Spec>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,

@@ -73,10 +73,13 @@ async fn it_says_what_is_wrong_with_a_certificate() {
         ]),
     )
     .await;
-    fails(&cluster, &[
-        "not trusted by workflow-pods.podtailor.dev: no valid CA in the caBundle has signed it",
-        "not trusted by runner-pods.podtailor.dev: the caBundle is empty",
-        "Fix: The caBundle does not match the certificate",
-    ])
+    fails(
+        &cluster,
+        &[
+            "not trusted by workflow-pods.podtailor.dev: no valid CA in the caBundle has signed it",
+            "not trusted by runner-pods.podtailor.dev: the caBundle is empty",
+            "Fix: The caBundle does not match the certificate",
+        ],
+    )
     .await;
 }

@@ -1,0 +1,163 @@
+//! `podtailor sizes`
+
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+
+use super::{
+    DAY, Selection, backtest, period, source,
+    text::{self, Cell, cell},
+};
+use crate::{
+    cli::render::BAD,
+    controllers::observer::query::{Answer, Hours, Query, SizeRow},
+    model::sizing::MissRate,
+};
+
+const HEADINGS: [&str; 11] = [
+    "REPOSITORY",
+    "WORKFLOW",
+    "JOB",
+    "RUNS",
+    "RECENT PEAKS",
+    "HIGHEST",
+    "MEMORY",
+    "LEARNT",
+    "CPU",
+    "LEARNT",
+    "NOTE",
+];
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --since, it shows the jobs of the last 7 days.")]
+pub struct Options {
+    /// Try the estimator on a CSV with the columns `time`, `job`, `peak_memory_bytes` and `static_request_bytes`; - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "repository", "scale_set"])]
+    backtest: Option<PathBuf>,
+    /// With --backtest: the share of runs that may pass their request [default: 1%]
+    #[arg(long, value_name = "PERCENT", requires = "backtest")]
+    miss_rate: Option<MissRate>,
+    /// csv is for --backtest: its rows, with `request_bytes` added
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    source: source::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Csv,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    if let Some(path) = &options.backtest {
+        return backtest::run(path, options.miss_rate.unwrap_or_default(), options.output);
+    }
+    ensure!(
+        options.output != Some(Format::Csv),
+        "-o csv is only for --backtest; use -o json"
+    );
+    let filter = options.selection.filter(Some(7 * DAY));
+    let period = period(&filter);
+    let answer = options
+        .source
+        .open()
+        .await?
+        .ask(&Query::Sizes { filter })
+        .await?;
+    let Answer::Sizes(report) = answer else {
+        bail!(source::WRONG_ANSWER);
+    };
+    if options.output == Some(Format::Json) {
+        text::print_json(&report)?;
+    } else if report.rows.is_empty() {
+        text::note(&format!(
+            "there are no jobs {period}; --since reaches further back"
+        ));
+    } else {
+        let savings = [
+            ("saved", report.saved),
+            ("would save a further", report.would_save),
+        ];
+        let [saved, further] = savings.map(|(verb, hours)| format!("{verb} {}", saving(hours)));
+        let summary = match (
+            report.saved == Hours::default(),
+            report.would_save == Hours::default(),
+        ) {
+            (true, _) => format!("would have saved {}", saving(report.would_save)),
+            (false, true) => saved,
+            (false, false) => format!("{saved}; on the other jobs they {further}"),
+        };
+        let table = text::table(&HEADINGS, report.rows.iter().map(row));
+        text::print(&format!(
+            "{table}\nOn the jobs {period}, learnt sizes {summary}."
+        ))?;
+    }
+    if let Some(problem) = &report.usage_problem {
+        text::note(&format!(
+            "nothing is learnt while usage is not measured: {problem}"
+        ));
+    }
+    Ok(())
+}
+
+fn saving(hours: Hours) -> String {
+    format!(
+        "{:.2} CPU hours and {:.2} GiB hours of memory",
+        hours.cpu_hours, hours.memory_gib_hours
+    )
+}
+
+fn row(row: &SizeRow) -> Vec<Cell> {
+    let memory = |bytes: Option<u64>| cell(bytes.map(text::memory).unwrap_or_default());
+    let cpu = |millis: Option<u64>| cell(millis.map(text::cpu).unwrap_or_default());
+    let highest = row.recent_peak_memory_bytes.iter().copied().max();
+    let note = match (
+        row.limits.memory_bytes.filter(|_| row.memory_limit_too_low),
+        row.out_of_memory,
+    ) {
+        (Some(limit), 0) => format!("the memory limit of {} is too low", text::memory(limit)),
+        (Some(limit), runs) => format!(
+            "{runs} out of memory; the limit of {} is too low",
+            text::memory(limit)
+        ),
+        (None, 0) => String::new(),
+        (None, runs) => format!("{runs} out of memory"),
+    };
+    vec![
+        cell(&row.repository),
+        cell(&row.workflow),
+        cell(&row.job),
+        cell(row.runs.to_string()),
+        cell(plot(
+            &row.recent_peak_memory_bytes,
+            highest.max(row.requests.memory_bytes).unwrap_or_default(),
+        )),
+        memory(highest),
+        memory(row.requests.memory_bytes),
+        memory(row.learnt.memory_bytes),
+        cpu(row.requests.cpu_millis),
+        cpu(row.learnt.cpu_millis),
+        if note.is_empty() {
+            cell("")
+        } else {
+            cell(note).styled(BAD)
+        },
+    ]
+}
+
+/// A full bar is `top`, so low bars show a request that goes unused.
+fn plot(peaks: &[u64], top: u64) -> String {
+    let bar = |peak: &u64| {
+        BARS.get(
+            usize::try_from(peak.saturating_mul(8) / top.max(1))
+                .ok()?
+                .min(7),
+        )
+    };
+    peaks.iter().filter_map(bar).collect()
+}

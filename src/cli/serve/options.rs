@@ -1,0 +1,88 @@
+//! The flags of `podtailor serve`.
+
+use std::{path::PathBuf, time::Duration};
+
+use super::logging;
+use crate::{
+    controllers::{certificates, headroom},
+    server,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Read and watch rules in this file or folder instead of ConfigMaps; then no cluster is needed
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES",
+        value_name = "PATH",
+        value_delimiter = ','
+    )]
+    pub rules: Vec<PathBuf>,
+    /// podtailor's own namespace, whose rules reach every pod. With --rules, giving it connects to the cluster [default: the pod's, or the kubeconfig's]
+    #[arg(long, env = "PODTAILOR_NAMESPACE")]
+    pub namespace: Option<String>,
+    /// Also take rules from this namespace, for its own pods alone
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    pub rules_namespace: Vec<String>,
+    /// Treat every namespace with these labels as a --rules-namespace, for example `podtailor.dev/tenant=true`
+    #[arg(
+        long,
+        env = "PODTAILOR_RULES_NAMESPACE_SELECTOR",
+        value_name = "SELECTOR",
+        conflicts_with = "rules"
+    )]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub rules_namespace_selector: Option<String>,
+    /// A namespace of runners, in which --headroom and --caches work
+    #[arg(
+        long,
+        env = "PODTAILOR_RUNNER_NAMESPACE",
+        value_name = "NAMESPACE",
+        value_delimiter = ','
+    )]
+    pub runner_namespace: Vec<String>,
+    #[command(flatten)]
+    pub headroom: headroom::Options,
+    /// Keep pools of claims for rules' caches, in each --runner-namespace
+    #[arg(long, env = "PODTAILOR_CACHES", value_parser = clap::builder::BoolishValueParser::new())]
+    pub caches: bool,
+    /// Apply rules for `pods: busyRunner` to the runners of each --runner-namespace
+    #[arg(long, env = "PODTAILOR_BUSY_RUNNERS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub busy_runners: bool,
+    /// Annotate each job's pods for `podtailor observe`, and read the sizes that it learns
+    #[arg(long, env = "PODTAILOR_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
+    pub history: bool,
+    /// Refuse a workflow pod that no rule matches
+    #[arg(long, env = "PODTAILOR_REQUIRE_MATCH", value_parser = clap::builder::BoolishValueParser::new())]
+    pub require_match: bool,
+    /// How long an admission may wait for a runner or job that a rule needs
+    #[arg(long, env = "PODTAILOR_FACT_TIMEOUT", value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub fact_timeout: Duration,
+    /// The ConfigMap in which last good rules outlive the process
+    #[arg(
+        long,
+        env = "PODTAILOR_LAST_GOOD_CONFIG_MAP",
+        value_name = "NAME",
+        default_value = "podtailor-last-good"
+    )]
+    pub last_good_config_map: String,
+    /// The Lease by which replicas elect the one that runs the controllers
+    #[arg(
+        long,
+        env = "PODTAILOR_LEASE",
+        value_name = "NAME",
+        default_value = "podtailor"
+    )]
+    pub lease: String,
+    #[command(flatten)]
+    pub logging: logging::Options,
+    #[command(flatten)]
+    pub server: server::Options,
+    #[command(flatten)]
+    pub certificates: certificates::Options,
+}

@@ -1,0 +1,94 @@
+//! What the webhook tells the observer about one admission. It travels in an annotation: of the pod, or of the
+//! Event about a pod that was never stored.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use crate::model::{digest::Digest, facts::Job, sizing::Decision};
+
+pub const ANNOTATION: &str = "podtailor.dev/history";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Note {
+    pub scale_set: Option<String>,
+    pub job: Option<Job>,
+    /// Why a rule refused the pod, as it may be logged.
+    pub denial: Option<String>,
+    pub admitted_at: Option<Timestamp>,
+    pub sizing: Option<Decision>,
+    pub admission: Admitted,
+    /// Left out for a pod that is too large.
+    pub inputs: Option<Inputs>,
+}
+
+/// What the rules did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Admitted {
+    pub rules_version: String,
+    pub matched: Vec<MatchedRule>,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MatchedRule {
+    pub name: String,
+    pub source: String,
+    pub version: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// What it did instead of applying, as in audit mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instead: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    /// Entries of lists go by name: `/spec/containers/job/resources/limits/memory`.
+    pub path: String,
+    /// Null if the field was removed.
+    pub value: Value,
+    /// Those that wrote it. There are none where podtailor itself repaired the pod.
+    pub rules: Vec<String>,
+}
+
+/// The field of a pod's spec, or of a container, that `path` lies in. A whole container counts as its image.
+pub fn field_of(path: &str) -> Option<&str> {
+    let mut steps = path.strip_prefix("/spec/")?.split('/');
+    match steps.next()? {
+        "containers" | "initContainers" => steps.nth(1).or(Some("image")),
+        field => Some(field),
+    }
+}
+
+/// All that the rules could read, less secrets. The observer stores each part as it is, and only `replay` parses them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inputs {
+    /// A [`Request`].
+    pub request: Box<RawValue>,
+    /// The runner's Pod, or null.
+    pub runner: Box<RawValue>,
+    /// The Node's name and labels, or null.
+    pub node: Box<RawValue>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    /// As it arrived.
+    pub pod: Value,
+    pub user_info: Value,
+    /// The Namespace, if a rule could read it.
+    pub namespace: Value,
+    pub require_match: bool,
+    /// The cache claims that were lent, in the engine's own form.
+    pub loans: Value,
+    /// Why the runner or the job could not be had, if the admission gave up on it.
+    pub no_runner: Option<String>,
+    pub no_job: Option<String>,
+}

@@ -1,0 +1,136 @@
+//! Keeping a job's variables, commands and arguments out of what is stored. Any of them may hold a secret.
+
+use serde_json::Value;
+
+use crate::{model::pod, text::json::Json};
+
+/// Stands in for a value that is not stored.
+pub const WITHHELD: &str = "<withheld>";
+/// Shorter values turn up in other text by chance.
+const MIN_SOUGHT: usize = 6;
+/// The hooks set these themselves.
+const PUBLIC_VARIABLES: [&str; 2] = ["CI", "GITHUB_ACTIONS"];
+/// A variable with one of these in its name is withheld even if a rule reads it.
+const SECRET_WORDS: [&str; 8] = [
+    "TOKEN",
+    "SECRET",
+    "PASSW",
+    "CREDENTIAL",
+    "PRIVATE",
+    "API_KEY",
+    "ACCESS_KEY",
+    "AUTH",
+];
+
+/// The values that were taken out of some pods, longest first.
+#[derive(Debug, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of(pod: &Value) -> Self {
+        let mut secrets = Self::default();
+        secrets.withhold(&mut pod.clone(), |_| false);
+        secrets
+    }
+
+    /// Takes the private values out of `pod`, but for those variables of the job container that a rule reads.
+    pub fn withhold(&mut self, pod: &mut Value, is_read: impl Fn(&str) -> bool) {
+        if let Some(metadata) = pod.get_mut("metadata") {
+            metadata.unset("managedFields");
+            if let Some(annotations) = metadata.get_mut("annotations") {
+                // It repeats the whole pod.
+                annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
+            }
+        }
+        pod::for_each_container(pod, |container| {
+            let is_job = container["name"] == pod::JOB_CONTAINER;
+            for variable in container.items_mut("env") {
+                let name = variable["name"].text();
+                let is_kept = (PUBLIC_VARIABLES.contains(&name) && variable["value"] == "true")
+                    || (is_job && is_read(name) && !looks_secret(name));
+                if let Some(value) = variable.get_mut("value").filter(|_| !is_kept) {
+                    self.take(value);
+                }
+            }
+            self.take_commands(container);
+        });
+        self.0
+            .sort_unstable_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
+        self.0.dedup();
+    }
+
+    /// Probes and lifecycle hooks have commands and headers too.
+    fn take_commands(&mut self, value: &mut Value) {
+        for (key, value) in value.as_object_mut().into_iter().flatten() {
+            match (key.as_str(), value) {
+                ("command" | "args", Value::Array(words)) => {
+                    for word in words {
+                        self.take(word);
+                    }
+                }
+                ("httpHeaders", Value::Array(headers)) => {
+                    let values = headers
+                        .iter_mut()
+                        .filter_map(|header| header.get_mut("value"));
+                    values.for_each(|value| self.take(value));
+                }
+                (_, value) => self.take_commands(value),
+            }
+        }
+    }
+
+    fn take(&mut self, value: &mut Value) {
+        if let Value::String(text) = value
+            && !text.is_empty()
+        {
+            self.0.push(std::mem::replace(text, WITHHELD.to_owned()));
+        }
+    }
+
+    /// For text that may quote the pod, such as a kubelet's message.
+    pub fn scrub(&self, text: &str) -> String {
+        let sought = self
+            .0
+            .iter()
+            .take_while(|secret| secret.len() >= MIN_SOUGHT);
+        sought.fold(text.to_owned(), |text, secret| {
+            if text.contains(secret.as_str()) {
+                text.replace(secret.as_str(), WITHHELD)
+            } else {
+                text
+            }
+        })
+    }
+
+    /// For a value that a rule may have copied from the pod. In a list, short values go too.
+    pub fn scrub_value(&self, value: &mut Value) {
+        self.scrub_within(value, false);
+    }
+
+    fn scrub_within(&self, value: &mut Value, is_listed: bool) {
+        match value {
+            Value::String(text) if is_listed && self.0.contains(text) => WITHHELD.clone_into(text),
+            Value::String(text) => *text = self.scrub(text),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.scrub_within(item, true)),
+            Value::Object(map) => {
+                for (key, value) in map {
+                    self.scrub_within(value, is_listed && key == "value");
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn looks_secret(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+pub fn holds_withheld(value: &Value) -> bool {
+    value.text().contains(WITHHELD)
+        || value.items().iter().any(holds_withheld)
+        || value.entries().any(|(_, value)| holds_withheld(value))
+}

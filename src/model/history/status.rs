@@ -1,0 +1,216 @@
+//! Reading from a pod's status how far it has come, and what the cluster did to it.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Outcome, secrets::Secrets};
+use crate::{model::pod, text::json::Json};
+
+/// The reasons of the kubelet's Events about a pod that cannot start. Its status says only `ContainerCreating`.
+pub const OBSTACLES: [&str; 4] = [
+    "FailedMount",
+    "FailedAttachVolume",
+    "FailedMapVolume",
+    "FailedCreatePodSandBox",
+];
+const BACK_OFF: &str = "ImagePullBackOff";
+const PULL_FAILURES: [&str; 7] = [
+    "ErrImagePull",
+    BACK_OFF,
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+];
+/// Leaves room in an Event's 1,024 bytes for the pod's name and the rules.
+const MAX_REASON_BYTES: usize = 700;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Trouble {
+    pub outcome: Outcome,
+    /// In the scheduler's or the kubelet's words.
+    pub reason: String,
+    /// The job container was OOM-killed, or the pod was evicted for memory.
+    pub out_of_memory: bool,
+}
+
+impl Trouble {
+    pub fn new(outcome: Outcome, mut reason: String) -> Self {
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        Self {
+            outcome,
+            reason,
+            out_of_memory: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub node: Option<String>,
+    pub scheduled_at: Option<Timestamp>,
+    pub has_started: bool,
+    pub started_at: Option<Timestamp>,
+    /// Its phase is Succeeded or Failed.
+    pub is_over: bool,
+    pub finished_at: Option<Timestamp>,
+    pub trouble: Option<Trouble>,
+}
+
+impl Status {
+    pub fn of(pod: &Value) -> Self {
+        let status = &pod["status"];
+        let job = (status["containerStatuses"].items().iter())
+            .find(|container| container["name"] == pod::JOB_CONTAINER)
+            .map_or(&Value::Null, |container| &container["state"]);
+        let started_at =
+            time(&job["running"]["startedAt"]).or(time(&job["terminated"]["startedAt"]));
+        let has_started = matches!(status["phase"].text(), "Running" | "Succeeded")
+            || (started_at.is_some() && status["phase"] != "Pending");
+        let scheduled = condition(pod, "PodScheduled", "True");
+        let trouble = disruption(pod, has_started)
+            .or_else(|| oom_kill(pod))
+            .or_else(|| containers(pod).find_map(|container| start_failure(pod, container)))
+            .or_else(|| {
+                let why = words(condition(pod, "PodScheduled", "False")?);
+                Some(Trouble {
+                    outcome: Outcome::Unschedulable,
+                    reason: why,
+                    out_of_memory: false,
+                })
+            });
+        Self {
+            node: Some(pod["spec"]["nodeName"].text().to_owned()).filter(|node| !node.is_empty()),
+            scheduled_at: scheduled.and_then(|condition| time(&condition["lastTransitionTime"])),
+            has_started,
+            started_at,
+            is_over: matches!(status["phase"].text(), "Succeeded" | "Failed"),
+            finished_at: time(&job["terminated"]["finishedAt"]),
+            // The runtime quotes a command that it cannot start.
+            trouble: trouble.map(|trouble| Trouble {
+                out_of_memory: trouble.out_of_memory,
+                ..Trouble::new(trouble.outcome, Secrets::of(pod).scrub(&trouble.reason))
+            }),
+        }
+    }
+
+    /// The trouble now, given the one `before`: a status forgets its cause while the pod retries or is deleted.
+    pub fn trouble_after(&self, before: Option<&Trouble>) -> Option<Trouble> {
+        let Some(before) = before else {
+            return self.trouble.clone();
+        };
+        let stands = match &self.trouble {
+            _ if before.outcome.is_final() => true,
+            Some(now) => now.outcome == before.outcome && now.reason.contains(BACK_OFF),
+            None if before.outcome == Outcome::Unschedulable => self.node.is_none(),
+            None => !self.has_started,
+        };
+        if stands {
+            Some(before.clone())
+        } else {
+            self.trouble.clone()
+        }
+    }
+}
+
+/// The kubelet, the scheduler or a drain ended the pod, or the kubelet never let it in.
+fn disruption(pod: &Value, has_started: bool) -> Option<Trouble> {
+    let status = &pod["status"];
+    let target = condition(pod, "DisruptionTarget", "True");
+    let has_failed = status["phase"] == "Failed" && !status["reason"].text().is_empty();
+    let reason = words(if has_failed { status } else { target? });
+    // The kubelet also says `Evicted` when it turns a pod down under node pressure.
+    let was_refused = reason.contains("Pod was rejected")
+        || !(has_started || target.is_some() || status["reason"] == "Evicted");
+    Some(Trouble {
+        outcome: if was_refused {
+            Outcome::Rejected
+        } else {
+            Outcome::Evicted
+        },
+        out_of_memory: !was_refused && reason.contains("low on resource: memory"),
+        reason,
+    })
+}
+
+fn oom_kill(pod: &Value) -> Option<Trouble> {
+    let killed = containers(pod).filter(|container| {
+        ["state", "lastState"]
+            .iter()
+            .any(|key| container[key]["terminated"]["reason"] == "OOMKilled")
+    });
+    let names = killed.map(|container| container["name"].text());
+    let name = names.max_by_key(|name| *name == pod::JOB_CONTAINER)?;
+    let cause = match pod::container(pod, name)["resources"]["limits"]["memory"].as_str() {
+        Some(limit) => format!("its memory limit is {limit}"),
+        None => "it has no memory limit, so its node or its pod ran out of memory".to_owned(),
+    };
+    Some(Trouble {
+        outcome: Outcome::OomKilled,
+        reason: format!("container {name}: OOMKilled: {cause}"),
+        out_of_memory: name == pod::JOB_CONTAINER,
+    })
+}
+
+fn start_failure(pod: &Value, container: &Value) -> Option<Trouble> {
+    let (name, state) = (container["name"].text(), &container["state"]);
+    let (waiting, ended) = (&state["waiting"], &state["terminated"]);
+    let is_init = || {
+        pod["spec"]["initContainers"]
+            .items()
+            .iter()
+            .any(|init| init["name"] == name && init["restartPolicy"] != "Always")
+    };
+    let (outcome, why) = match waiting["reason"].text() {
+        reason if PULL_FAILURES.contains(&reason) => (Outcome::ImagePull, words(waiting)),
+        reason if reason.ends_with("Error") => (Outcome::NotStarted, words(waiting)),
+        _ if matches!(ended["reason"].text(), "StartError" | "ContainerCannotRun") => {
+            (Outcome::NotStarted, words(ended))
+        }
+        // Its message is the container's own output, which may hold anything.
+        _ if ended["reason"] == "Error"
+            && is_init()
+            && pod["metadata"]["deletionTimestamp"].is_null() =>
+        {
+            (
+                Outcome::NotStarted,
+                format!("this init container exited with code {}", ended["exitCode"]),
+            )
+        }
+        _ => return None,
+    };
+    Some(Trouble {
+        outcome,
+        reason: format!("container {name}: {why}"),
+        out_of_memory: false,
+    })
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainerStatuses", "containerStatuses"]
+        .into_iter()
+        .flat_map(|list| pod["status"][list].items())
+}
+
+fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+    (pod["status"]["conditions"].items().iter())
+        .find(|condition| condition["type"] == kind && condition["status"] == status)
+}
+
+fn words(state: &Value) -> String {
+    match (state["reason"].text(), state["message"].text().trim()) {
+        (only, "") | ("", only) => only.to_owned(),
+        (reason, message) => format!("{reason}: {message}"),
+    }
+}
+
+/// A container that never ran has 1970 for its start.
+fn time(value: &Value) -> Option<Timestamp> {
+    (value.text().parse().ok()).filter(|time| *time > Timestamp::UNIX_EPOCH)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::history::Record;
+
+fn pod(status: &Value) -> Value {
+    let job = json!({"name": "job", "command": ["s3cr3t-tool"], "resources": {"limits": {"memory": "64Mi"}}});
+    let node = (status["conditions"][0]["type"] != "PodScheduled").then_some("node-a");
+    let spec =
+        json!({"nodeName": node, "initContainers": [{"name": "fs-init"}], "containers": [job]});
+    json!({"spec": spec, "status": status})
+}
+
+fn job(phase: &str, state: &str, reason: &str, message: &str) -> Value {
+    let state = json!({state: {"reason": reason, "message": message}});
+    json!({"phase": phase, "containerStatuses": [{"name": "job", "state": state}]})
+}
+
+fn with_condition(phase: &str, kind: &str, status: &str, reason: &str) -> Value {
+    json!({"phase": phase, "conditions": [{"type": kind, "status": status, "reason": reason}]})
+}
+
+/// The outcome and reason of a pod that goes through `statuses` and is then deleted.
+fn ending(statuses: &[Value]) -> String {
+    let mut record = Record::default();
+    for status in statuses {
+        record.follow(&Status::of(&pod(status)), Timestamp::UNIX_EPOCH);
+    }
+    record.end(Timestamp::UNIX_EPOCH);
+    format!("{} {}", record.outcome, record.reason)
+        .trim()
+        .to_owned()
+}
+
+#[test]
+fn each_status_has_its_outcome() {
+    let failed = |reason, message| json!({"phase": "Failed", "reason": reason, "message": message});
+    let init = json!({"name": "fs-init", "state": {"terminated": {"reason": "Error", "exitCode": 1, "message": "output"}}});
+    for (status, expected) in [
+        (json!({"phase": "Running"}), "finished"),
+        (job("Running", "terminated", "Error", ""), "finished"),
+        (
+            with_condition("Pending", "PodScheduled", "False", "Unschedulable"),
+            "unschedulable Unschedulable",
+        ),
+        (failed("OutOfcpu", "no room"), "rejected OutOfcpu: no room"),
+        (
+            failed("Evicted", "Pod was rejected: DiskPressure"),
+            "rejected Evicted: Pod was rejected: DiskPressure",
+        ),
+        (
+            failed("Evicted", "over its emptyDir"),
+            "evicted Evicted: over its emptyDir",
+        ),
+        (
+            with_condition(
+                "Running",
+                "DisruptionTarget",
+                "True",
+                "PreemptionByScheduler",
+            ),
+            "evicted PreemptionByScheduler",
+        ),
+        (
+            job("Pending", "waiting", "ErrImagePull", "404"),
+            "image-pull container job: ErrImagePull: 404",
+        ),
+        (
+            job(
+                "Pending",
+                "waiting",
+                "CreateContainerConfigError",
+                "no Secret",
+            ),
+            "not-started container job: CreateContainerConfigError: no Secret",
+        ),
+        (
+            job("Failed", "terminated", "StartError", "exec: s3cr3t-tool"),
+            "not-started container job: StartError: exec: <withheld>",
+        ),
+        (
+            json!({"phase": "Failed", "initContainerStatuses": [init]}),
+            "not-started container fs-init: this init container exited with code 1",
+        ),
+        (
+            job("Pending", "waiting", "ContainerCreating", ""),
+            "not-started the pod was deleted before its containers started",
+        ),
+        (
+            job("Running", "terminated", "OOMKilled", ""),
+            "oom-killed container job: OOMKilled: its memory limit is 64Mi",
+        ),
+    ] {
+        assert_eq!(ending(&[status]), expected);
+    }
+}
+
+#[test]
+fn a_cause_stands_until_the_pod_gets_past_it() {
+    let unschedulable = with_condition("Pending", "PodScheduled", "False", "Unschedulable");
+    let pull = job("Pending", "waiting", "ErrImagePull", "404");
+    let back_off = job("Pending", "waiting", "ImagePullBackOff", "later");
+    let deleted = job("Failed", "terminated", "ContainerStatusUnknown", "");
+    let running = json!({"phase": "Running"});
+    assert_eq!(
+        ending(&[unschedulable.clone(), pull.clone(), running.clone()]),
+        "finished"
+    );
+    assert_eq!(
+        ending(&[unschedulable, pull, back_off, deleted]),
+        "image-pull container job: ErrImagePull: 404"
+    );
+    assert!(
+        ending(&[job("Running", "terminated", "OOMKilled", ""), running]).starts_with("oom-killed")
+    );
+}
+
+#[test]
+fn only_an_eviction_for_memory_says_that_the_job_needs_more() {
+    for (resource, expected) in [("memory", true), ("ephemeral-storage", false)] {
+        let message = format!("The node was low on resource: {resource}. ");
+        let status = json!({"phase": "Failed", "reason": "Evicted", "message": message});
+        assert_eq!(
+            Status::of(&pod(&status)).trouble.unwrap().out_of_memory,
+            expected
+        );
+    }
+}
