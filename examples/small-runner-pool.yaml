@@ -14,7 +14,7 @@ data:
         pods: [workflow, step]
         scaleSets: small
       placement: anyNode
-      hostPorts: drop
+      hostPorts: isolate
       ownedByRunner: true
       mutate:
         patchStrategicMerge:

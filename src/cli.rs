@@ -46,7 +46,7 @@ enum Command {
     History(Box<history::Command>),
     /// List the claims of the cache pools
     Caches(caches::Options),
-    /// Let go the runners that headroom holds back, as after an uninstall
+    /// Remove headroom's scheduling gate from every waiting runner
     Ungate(ungate::Options),
     /// Print the JSON Schema of a rules file, for editors
     Schema,

@@ -48,6 +48,10 @@ fn as_rules(block: &Block, rule_keys: &Map<String, Value>) -> Result<Option<Stri
         None => document["rules"][0].is_object(),
     };
     Ok(match documents.first() {
+        // The chart's values, with rules among them.
+        Some(values) if values["rules"][0].is_object() && block.text.contains("enabled:") => {
+            Some(json!({"rules": values["rules"]}).to_string())
+        }
         _ if documents.iter().any(is_whole) => Some(block.text.clone()),
         Some(Value::Array(rules)) if rules.iter().any(has_rule_keys) => {
             Some(json!({"rules": rules}).to_string())

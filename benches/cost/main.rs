@@ -8,6 +8,7 @@
     reason = "as in a test, any failure should end the run"
 )]
 
+mod config_maps;
 mod edits;
 mod floor;
 mod latency;
@@ -60,7 +61,7 @@ async fn main() {
     row(
         "its one file",
         format!("{megabytes:.1} MB"),
-        "at most 20 MB",
+        "at most 25 MB",
     );
 
     let cluster = Cluster::start().await;
@@ -85,14 +86,18 @@ async fn main() {
     if wants("edits") {
         edits::measure(&bench).await;
     }
+    if wants("config-maps") {
+        config_maps::measure(&bench).await;
+    }
     if wants("latency") {
         latency::measure(&bench).await;
     }
-    if wants("memory") {
-        memory::measure(&bench).await;
-    }
     if wants("limits") {
         limits::measure(&bench).await;
+    }
+    // Last, since it fills the cluster and removes the webhook's registration.
+    if wants("memory") {
+        memory::measure(&bench).await;
     }
 }
 

@@ -205,10 +205,10 @@ fn answer<'r>(rule: &'r Rule, subject: &Subject<'_>) -> Answer<'r> {
         .map_or(Answer::Yes, Answer::Needs)
 }
 
-/// For a rule with headroom, in which only `mutate` can read the job.
+/// For a rule with headroom, in which only `mutate` can read the job. A gated runner has no node yet.
 pub fn matches_before_job(rule: &Rule, subject: &Subject<'_>) -> Result<bool, expression::Error> {
     match answer(rule, subject) {
-        Answer::Yes | Answer::Needs(Lack::Fact(Topic::Job)) => Ok(true),
+        Answer::Yes | Answer::Needs(Lack::Fact(Topic::Job | Topic::RunnersNode)) => Ok(true),
         Answer::No(_) | Answer::Needs(_) => Ok(false),
         Answer::Failed(error) => Err(error),
     }

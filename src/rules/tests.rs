@@ -209,9 +209,11 @@ fn a_rule_reads_the_same_however_the_file_was_saved() {
     let compiled = |text: &str| {
         let loaded = load_text(text);
         assert!(loaded.problems.is_empty(), "{text}: {:?}", loaded.problems);
-        let described = loaded
-            .rules()
-            .map(|rule| format!("{rule:?}").replace(&*rule.place, ""));
+        let described = loaded.rules().map(|rule| {
+            // The version follows what was written, and `V: [1.10]` is not written as `V: 1.10` is.
+            let version = format!("{:?}", rule.fingerprint.version);
+            (format!("{rule:?}").replace(&*rule.place, "")).replace(&version, "")
+        });
         format!("[{}]", described.collect::<String>())
     };
     for text in [

@@ -28,15 +28,11 @@ mod wait;
 pub use api::{Admitted, Api};
 pub use chart::{NAMESPACE, render_chart};
 pub use cluster::{Cluster, Component};
-#[allow(unused_imports)]
 pub use fixtures::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, node, rules_config_map, yaml};
 pub use image::{BUSYBOX, IMAGE};
-#[allow(unused_imports)]
 pub use podtailor::{Podtailor, Setup};
 pub use process::{Run, project_path};
 pub use recordings::{recording, replace_claims};
-#[allow(unused_imports)]
 pub use replica::{Replica, unused_address};
-#[allow(unused_imports)]
 pub use runner::{NewRunner, Runner};
 pub use wait::{eventually, eventually_within, until};

@@ -21,4 +21,4 @@ case: a Pod rule that needs what we lack stops the load
 rules:
 - context: [{name: nodes, apiCall: {urlPath: /api/v1/nodes}}]
   mutate: {patchStrategicMerge: {spec: {hostname: ci}}}
-fails: a context entry from `apiCall` is not supported
+fails: an `apiCall` to this path is not supported

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use reqwest::Version;
 use tempfile::TempDir;
+use time::OffsetDateTime;
 
 use crate::harness::{Process, REVIEW, Server, assert_patches};
 
@@ -27,11 +28,12 @@ async fn the_admin_port_has_probes_and_metrics_but_not_the_webhook() {
     assert_eq!(server.admin_get("/healthz").await, (200, "ok\n".into()));
     assert_eq!(server.admin_get("/mutate").await.0, 404);
 
-    // rcgen's certificates last until 4096.
-    let expiry =
-        r#"podtailor_certificate_expiry_timestamp_seconds{certificate="serving"} 67090118400"#;
+    let series = r#"podtailor_certificate_expiry_timestamp_seconds{certificate="serving"} "#;
     let (_, metrics) = server.admin_get("/metrics").await;
-    assert!(metrics.contains(expiry), "{metrics}");
+    let expiry = metrics.lines().find_map(|line| line.strip_prefix(series));
+    let expiry = OffsetDateTime::from_unix_timestamp(expiry.unwrap().parse().unwrap()).unwrap();
+    // The test's certificate lasts for a day.
+    assert_eq!((expiry - OffsetDateTime::now_utc()).whole_hours(), 23);
 }
 
 #[tokio::test]

@@ -35,6 +35,7 @@ async fn during_the_delay_an_http2_client_is_answered_and_then_sent_away() {
     let (mut client, connection) = http2::handshake(TokioExecutor::new(), stream)
         .await
         .unwrap();
+    #[expect(clippy::disallowed_methods, reason = "the test awaits it")]
     let connection = tokio::spawn(connection);
 
     server.process.signal("TERM");

@@ -225,15 +225,16 @@ fn a_label_that_the_authenticated_pod_disputes_gives_no_runner() {
         )
     };
     assert_eq!(seen("system:serviceaccount:ns:a", "r").applied, ["r"]);
-    for disputed in [
-        seen("system:serviceaccount:ns:a", "other"),
-        seen("system:serviceaccount:elsewhere:a", "r"),
-    ] {
-        assert!(
-            disputed.applied.is_empty() && disputed.warns("the label runner-pod says r, but"),
-            "{disputed:?}"
-        );
-    }
+    // The hooks can create their pods in another namespace than the runner's.
+    assert_eq!(
+        seen("system:serviceaccount:elsewhere:a", "r").applied,
+        ["r"]
+    );
+    let disputed = seen("system:serviceaccount:ns:a", "other");
+    assert!(
+        disputed.applied.is_empty() && disputed.warns("the label runner-pod says r, but"),
+        "{disputed:?}"
+    );
 }
 
 #[test]

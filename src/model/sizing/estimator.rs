@@ -1,5 +1,7 @@
 //! From a job's runs to its requests. Every step is a ratio, so it treats small and large jobs alike.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 
 use super::{MEBIBYTE, MissRate, float, whole};
@@ -17,6 +19,8 @@ const STEADIER: f64 = 3.0;
 const MARGIN: f64 = 1.11;
 /// The share of runs whose busiest moment may pass the CPU request, which only slows them.
 const CPU_SHARE: f64 = 0.25;
+/// How many of the latest runs count for CPU. Over many, a starved job's request would grow too slowly.
+const CPU_RUNS: usize = 20;
 /// A starved job uses just what it requested. This makes its next request higher, never lower.
 const CPU_MARGIN: f64 = 1.15;
 /// The next request after a run ran out of memory, as a multiple of what it had.
@@ -58,9 +62,15 @@ impl Learnt {
     /// `runs` are the latest, up to [`MAX_RUNS`]. `before` is the last result, from which a size falls only slowly.
     pub fn from_runs(runs: &[Run], before: Option<&Self>) -> Self {
         let at = runs.iter().map(|run| run.ended).max().unwrap_or_default();
-        let counted = without_cancelled(runs);
+        let mut counted = without_cancelled(runs);
+        counted.sort_by_key(|run| Reverse(run.ended));
         let memory = sorted(counted.iter().map(|run| run.memory_bytes.div_ceil(1024)));
-        let cpu = sorted(counted.iter().filter_map(|run| run.cpu_millis));
+        let cpu = sorted(
+            counted
+                .iter()
+                .filter_map(|run| run.cpu_millis)
+                .take(CPU_RUNS),
+        );
         let lacked = (runs.iter()).filter(|run| run.ran_out && at - run.ended < RAISE_LASTS);
         let most_lacked = lacked.map(|run| run.memory_bytes / 1024).max();
         let fresh = Self {

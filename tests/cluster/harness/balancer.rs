@@ -74,6 +74,7 @@ async fn serve(listener: std::net::TcpListener, endpoints: Endpoints) {
         let Some(address) = endpoints.next() else {
             continue;
         };
+        #[expect(clippy::disallowed_methods, reason = "its client sees any failure")]
         tokio::spawn(async move {
             let mut replica = TcpStream::connect(address).await?;
             client.set_nodelay(true)?;

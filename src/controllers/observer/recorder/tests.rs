@@ -123,7 +123,7 @@ fn a_restart_picks_up_running_jobs_closes_those_that_went_and_doubles_none() {
 
     let mut observer = Observer::start(&dir);
     observer.see_pod("killed", &oom_killed(), false);
-    observer.start_job("running", GIB);
+    observer.start_job("running", 3 * GIB);
     observer.see(Observation::Listed(
         ["killed", "running"].map(str::to_owned).into(),
     ));
@@ -138,7 +138,7 @@ fn a_restart_picks_up_running_jobs_closes_those_that_went_and_doubles_none() {
     let expected = [
         (Outcome::Finished, 1, 2),
         (Outcome::OomKilled, 1, 2),
-        (Outcome::Running, 2, 2),
+        (Outcome::Running, 2, 3),
     ];
     assert_eq!(records.iter().map(summary).collect::<Vec<_>>(), expected);
     assert_eq!(records[0].reason, UNSEEN);

@@ -99,8 +99,13 @@ fn a_size_outlives_the_loss_of_its_runs_but_can_still_rise() {
 
 #[test]
 fn a_job_that_gets_only_the_cpu_that_it_requests_asks_for_more() {
-    let (mut past, mut learnt, mut cpu) = (Vec::new(), None, 500);
-    for hour in 0..60 {
+    // A long history at the low figure must not hold it back.
+    let starved = Run {
+        cpu_millis: Some(500),
+        ..runs(1, GIB, 0)[0]
+    };
+    let (mut past, mut learnt, mut cpu) = (vec![starved; 400], None, 500);
+    for hour in 1..70 {
         let run = runs(1, GIB, hour * 3600)[0];
         past.push(Run {
             cpu_millis: Some(cpu.min(2000)),

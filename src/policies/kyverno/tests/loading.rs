@@ -41,7 +41,7 @@ fn a_pod_rule_that_cannot_run_is_an_error_at_its_cause() {
         (
             json!({"context": [{"name": "a", "configMap": {}}]}),
             "context/0/configMap",
-            "`configMap`",
+            "`name` is missing",
         ),
         (
             json!({"mutate": {"targets": []}}),
