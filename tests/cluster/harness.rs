@@ -34,5 +34,5 @@ pub use podtailor::{Podtailor, Setup};
 pub use process::{Run, project_path};
 pub use recordings::{recording, replace_claims};
 pub use replica::{Replica, unused_address};
-pub use runner::{NewRunner, Runner};
+pub use runner::Runner;
 pub use wait::{eventually, eventually_within, until};

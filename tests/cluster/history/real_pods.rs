@@ -233,7 +233,8 @@ async fn end_in(cluster: &Cluster, run: u64, (outcome, event, cause): (&str, &st
     }
     cluster.delete("Pod", RUNNER_NAMESPACE, &name).await;
     let url = format!("https://github.com/acme/trainer/actions/runs/{run}");
-    let why = eventually(&format!("`why` explains {outcome}"), async || {
+    let what = format!("`why` explains {outcome}");
+    let why = eventually(&what, async || {
         let why = ask(cluster, &["why", &url]).await?;
         if why.starts_with(&format!("{outcome}: {outcome}\n")) && why.contains(cause) {
             Ok(why)
