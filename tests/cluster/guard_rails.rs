@@ -188,6 +188,9 @@ async fn a_denied_step_is_refused_as_a_job_and_never_gets_in_later(
     // As the Job controller would send it, for a Job that got in while podtailor was down.
     let mut pod = runner.recording("hooks-0.7.0-step-pod");
     pod["metadata"]["labels"]["runner-pod"] = "stepper".into();
+    let job = "stepper-step-0b74d356";
+    pod["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": "1"}]);
     runner.finish().await;
     eventually(
         "the step is refused for want of its runner",

@@ -323,6 +323,15 @@ async fn our_shape_of_a_pod_is_the_api_servers(cluster: &Cluster) {
             let key = schema
                 .get("x-kubernetes-patch-merge-key")
                 .unwrap_or(&schema["x-kubernetes-list-map-keys"][0]);
+            // Kubernetes replaces these lists whole. Appending to them would give two entries of one name.
+            let key = match (key, field.as_str()) {
+                (Value::Null, "items") => &json!("path"),
+                (Value::Null, "sysctls") => &json!("name"),
+                (Value::Null, "options") if name == "PodDNSConfig" => &json!("name"),
+                (Value::Null, "resizePolicy") => &json!("resourceName"),
+                (Value::Null, "readinessGates") => &json!("conditionType"),
+                _ => key,
+            };
             assert_eq!(
                 own["x-kubernetes-patch-merge-key"], *key,
                 "the merge key of {name}.{field}"

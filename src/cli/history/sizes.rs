@@ -106,10 +106,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 fn saving(hours: Hours) -> String {
-    format!(
-        "{:.2} CPU hours and {:.2} GiB hours of memory",
-        hours.cpu_hours, hours.memory_gib_hours
-    )
+    // Adding zero turns -0.00 into 0.00.
+    let [cpu, memory] = [hours.cpu_hours, hours.memory_gib_hours]
+        .map(|hours| (hours * 100.0).round() / 100.0 + 0.0);
+    let remark = if cpu.min(memory) < 0.0 {
+        " (a negative figure means higher requests)"
+    } else {
+        ""
+    };
+    format!("{cpu:.2} CPU hours and {memory:.2} GiB hours of memory{remark}")
 }
 
 fn row(row: &SizeRow) -> Vec<Cell> {
