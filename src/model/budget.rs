@@ -24,7 +24,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For one owner's rules on one pod. 1,000 ordinary rules that all match take a tenth of the steps.
+    /// For one owner's rules on one pod. It leaves room for 1,000 ordinary rules that all match.
     pub const ADMISSION: Self = Self {
         steps: 500_000_000,
         bytes: 8 << 20,

@@ -258,3 +258,28 @@ pub fn float(number: u64) -> f64 {
 pub fn whole(number: f64) -> u64 {
     number.round() as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn sizes_stored_in_the_first_format_give_the_same_requests() {
+        let stored = r#"{"06043c32ada71b85":{"runs":400,"at":1796119200,"floor":0,"cpu":1000,"owner":7,
+            "memory":[7168000,6144000,5120000,4096000,3072000,2048000,1024000]}}"#;
+        let sizes = Sizes::from_objects(&[json!({"data": {"sizes.v1.json": stored}})]);
+        let job = Job {
+            repository: "acme/app".into(),
+            workflow: "ci.yml".into(),
+            workflow_ref: "refs/heads/main".into(),
+            name: "build".into(),
+            run_id: 1,
+        };
+        let key = default_key("arc-runners", &job);
+        assert_eq!(config_map_name(shard_of(key)), "podtailor-sizes-6");
+        let requests = Terms::default().requests(sizes.get(key).unwrap(), Amounts::default());
+        assert_eq!(requests.to_string(), "cpu 1150m, memory 5000Mi");
+    }
+}

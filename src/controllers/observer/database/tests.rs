@@ -1,5 +1,5 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use serde_json::{json, value::to_raw_value};
+use serde_json::{Value, json, value::to_raw_value};
 use tempfile::TempDir;
 
 use super::*;
@@ -278,4 +278,41 @@ fn a_file_that_is_not_ours_or_is_newer_is_refused_and_left_alone() {
         assert!(error.contains(expected) && error.contains(name), "{error}");
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
+}
+
+#[test]
+fn a_job_stored_under_the_first_schema_opens_whole() {
+    let whole: Value =
+        serde_json::from_str(include_str!("../../../../tests/stored/job.v1.json")).unwrap();
+    let mut stored = whole.clone();
+    let admission = stored["admission"].take();
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("history.db");
+    let first = Connection::open(&path).unwrap();
+    first.execute_batch(MIGRATIONS[0]).unwrap();
+    first
+        .execute_batch("PRAGMA user_version = 1; PRAGMA application_id = 0x706f6474")
+        .unwrap();
+    first
+        .execute(
+            "INSERT INTO parts VALUES (1, 0, ?)",
+            [admission.to_string()],
+        )
+        .unwrap();
+    first
+        .execute(
+            "INSERT INTO jobs (record, admission, blanks) VALUES (?, 1, '[]')",
+            [stored.to_string()],
+        )
+        .unwrap();
+    drop(first);
+
+    let found = Database::open_to_write(&path).unwrap().find(Search {
+        target: Some(Target::Run(4711)),
+        ..Search::default()
+    });
+    // A later release may add fields, so the stored ones must only change nothing.
+    let mut overlaid = json!(found[0]);
+    json_patch::merge(&mut overlaid, &whole);
+    assert_eq!(json!(found[0]), overlaid);
 }
