@@ -291,6 +291,25 @@ fn what_is_unclear_or_broken_is_named_and_nothing_is_imported() {
     }
 }
 
+#[test]
+fn a_template_that_kubernetes_would_refuse_is_imported_with_the_cause() {
+    let ran = podtailor("import in.yaml", &input("invalid-name"));
+    assert!(ran.ok && ran.stdout.contains("pip_cache"));
+    assert!(
+        ran.stderr.contains("`pip_cache` is not a valid") && ran.stderr.contains("can never work"),
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
+fn a_name_gives_the_same_rules_however_its_accents_are_encoded() {
+    for name in ["caf\u{e9}", "cafe\u{301}"] {
+        let printed = import("", &config_map(name, &json!({"content": TEMPLATE})));
+        assert_eq!(rules(&printed)[0]["name"], "hook-template");
+    }
+}
+
 /// What `check` says of a file that loads.
 fn warnings(text: &str) -> String {
     let ran = podtailor("check in.yaml", text);

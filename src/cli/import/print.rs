@@ -69,6 +69,8 @@ fn comment(text: &str) -> String {
 }
 
 fn dns_label(text: &str) -> String {
+    // Only a file can have another name, and its ASCII letters alone would be nonsense.
+    let text = if text.is_ascii() { text } else { "" };
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     let mut label = words
         .filter(|word| !word.is_empty())
