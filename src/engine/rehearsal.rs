@@ -80,7 +80,7 @@ pub fn review(loaded: &mut Loaded, rules: &RuleSet, is_new: impl Fn(&Rule) -> bo
             !problem
                 .fault
                 .unless_added
-                .as_ref()
+                .as_deref()
                 .is_some_and(|one| added.has(one))
         });
     }

@@ -58,7 +58,7 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
         "Container" => of_container(value, at, faults),
         "ResourceRequirements" => resources::check(value, at, faults),
         "EmptyDirVolumeSource" => {
-            resources::check_amount("memory", &value["sizeLimit"], &at.key("sizeLimit"), faults)
+            resources::check_amount("memory", &value["sizeLimit"], &at.key("sizeLimit"), faults);
         }
         "VolumeResourceRequirements" => {
             let requests = at.key("requests");

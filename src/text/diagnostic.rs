@@ -31,7 +31,7 @@ pub struct Fault {
     pub message: String,
     pub help: Option<String>,
     /// The fault holds only if no other rule adds this to the pod, which one text cannot tell.
-    pub unless_added: Option<Addition>,
+    pub unless_added: Option<Box<Addition>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +80,7 @@ impl Fault {
 
     pub fn unless_added(self, addition: Addition) -> Self {
         Self {
-            unless_added: Some(addition),
+            unless_added: Some(addition.into()),
             ..self
         }
     }

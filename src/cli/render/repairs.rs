@@ -25,7 +25,7 @@ pub fn fold(old: &mut Value, new: &Value) -> Vec<String> {
         old.make(&["spec"])
             .retain_items("volumes", |volume| !is_token(volume));
         pod::for_each_container(old, |container| {
-            container.retain_items("volumeMounts", |mount| !is_token(mount))
+            container.retain_items("volumeMounts", |mount| !is_token(mount));
         });
         lines.push("the token volume and its mounts are removed, so that the API server decides again whether to mount one".to_owned());
     }

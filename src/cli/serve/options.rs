@@ -9,6 +9,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
     /// Read and watch rules in this file or folder instead of ConfigMaps; then no cluster is needed
     #[arg(
