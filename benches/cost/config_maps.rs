@@ -58,6 +58,6 @@ fn cpu_seconds(replica: &Replica) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", replica.pid())).unwrap();
     // `utime` and `stime` are the 12th and 13th fields after the command's name.
     let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    let ticks = fields.skip(11).take(2).map(|field| field.parse::<u64>());
+    let ticks = fields.skip(11).take(2).map(str::parse::<u64>);
     float(ticks.map(Result::unwrap).sum()) / TICKS_PER_SECOND
 }

@@ -124,7 +124,7 @@ fn slow_kyverno() -> Value {
 /// Each is the texts of one ConfigMap.
 fn costly_config_maps() -> Vec<(&'static str, Vec<String>)> {
     let aliases = |anchor: &str, times| vec![format!("*{anchor}"); times].join(",");
-    let aliased = |expression: &str, times| {
+    let repeated = |expression: &str, times| {
         vec![format!(
             "x-e: &e {}\nrules: [{{name: a, preconditions: [{}]}}]",
             json!(expression),
@@ -158,22 +158,25 @@ fn costly_config_maps() -> Vec<(&'static str, Vec<String>)> {
             many("preconditions: \"job.repository.matches('^acme/[a-z0-9-]{1,63}$')\""),
         ),
         ("2,000 of the benchmark's rules", vec![work::rules(2000, 0)]),
-        ("6,400 large patterns", aliased(&patterns.join(" || "), 400)),
+        (
+            "6,400 large patterns",
+            repeated(&patterns.join(" || "), 400),
+        ),
         (
             "patterns that ignore case",
-            aliased(
+            repeated(
                 &format!("env.A.matches(r'(?i){}')", r"\p{Any}".repeat(8)),
                 400,
             ),
         ),
         (
             "500 lists of 2,000 numbers",
-            aliased(&format!("[{}] != []", ["1"; 2000].join(",")), 500),
+            repeated(&format!("[{}] != []", vec!["1"; 2000].join(",")), 500),
         ),
-        ("100,000 short expressions", aliased("true", 100_000)),
+        ("100,000 short expressions", repeated("true", 100_000)),
         (
             "deep brackets",
-            aliased(
+            repeated(
                 &vec![format!("{}true{}", "(".repeat(25), ")".repeat(25)); 25].join("&&"),
                 2000,
             ),

@@ -146,7 +146,7 @@ spec:
     assert_eq!(once["spec"]["containers"][3]["name"], "log-shipper");
 
     // As if the hooks had applied the templates already.
-    let mut templated = runner.recording("hooks-0.8.1-workflow");
-    templated["spec"] = once["spec"].clone();
-    assert_eq!(runner.dry_run(&templated).await["spec"], once["spec"]);
+    let mut from_hooks = runner.recording("hooks-0.8.1-workflow");
+    from_hooks["spec"] = once["spec"].clone();
+    assert_eq!(runner.dry_run(&from_hooks).await["spec"], once["spec"]);
 }

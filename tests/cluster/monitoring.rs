@@ -101,7 +101,7 @@ async fn every_panel_and_alert_finds_its_metrics_and_calls_that_fail_open_are_no
     let podtailor = Podtailor::setup().values(values).start(&cluster).await;
     podtailor.save_rules("mine", RULES).await;
     let replica = podtailor.replica(0);
-    let prometheus = Prometheus::start(&cluster, &[("podtailor", replica.admin_address)]).await;
+    let prometheus = Prometheus::start(&cluster, &[("podtailor", replica.admin_address)]);
 
     let mut queries = panel_queries().await;
     for alert in alerts().await {

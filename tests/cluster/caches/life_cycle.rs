@@ -22,8 +22,11 @@ async fn claims_are_made_lent_freed_and_deleted() {
         cluster.add_node(&node(name, &json!({}), &json!({}))).await;
     }
     let podtailor = start_podtailor(&cluster, 1).await;
-    with_provisioner(&cluster, async {
-        a_miss_grows_the_pool_where_it_was_missed(&cluster, &podtailor).await;
+    Box::pin(with_provisioner(&cluster, async {
+        Box::pin(a_miss_grows_the_pool_where_it_was_missed(
+            &cluster, &podtailor,
+        ))
+        .await;
         a_full_pool_replaces_its_idle_claim(&cluster, &podtailor).await;
         a_runner_that_the_watch_lacks_keeps_its_claim(&cluster, &podtailor).await;
         a_key_is_any_text_and_is_never_logged(&cluster, &podtailor).await;
@@ -33,7 +36,7 @@ async fn claims_are_made_lent_freed_and_deleted() {
         troubles::a_cache_stays_warm_on_a_node_pool_that_scales_from_zero(&cluster, &podtailor)
             .await;
         a_cache_with_no_rule_goes_after_max_idle(&cluster, &podtailor).await;
-    })
+    }))
     .await;
 }
 

@@ -152,7 +152,7 @@ async fn follow(cluster: &Cluster, capacities: &HashMap<String, Value>, pods: wa
                 }
             }
             Event::Delete(pod) => {
-                pods.send_modify(|pods| drop(pods.remove(&pod.metadata.name.unwrap())))
+                pods.send_modify(|pods| drop(pods.remove(&pod.metadata.name.unwrap())));
             }
             _ => {}
         }

@@ -74,7 +74,12 @@ pub async fn conclude(stage: &Stage, waiting: Waiting) {
         stage.wait_for_state(&runner, "cancelled").await;
     }
     stage.wait_for_metric("timeouts_total").await;
-    a_stranded_runner_is_made_again_elsewhere(stage, waiting.stranded, waiting.rival).await;
+    Box::pin(a_stranded_runner_is_made_again_elsewhere(
+        stage,
+        waiting.stranded,
+        waiting.rival,
+    ))
+    .await;
     // It was released before the stranded runner, so its minute has passed too.
     a_slow_volume_is_waited_for_and_holds_up_no_other_runner(stage, &waiting.slow).await;
 }

@@ -26,7 +26,10 @@ async fn no_failure_leaves_a_runner_waiting_without_a_word() {
     a_placeholder_that_cannot_be_created_is_tried_again(&stage).await;
     a_runner_starts_though_its_placeholder_cannot_be_resized(&stage).await;
     a_placeholder_uses_none_of_the_runners_quota(&stage).await;
-    runners_start_while_podtailor_is_down_and_it_catches_up(&stage).await;
+    Box::pin(runners_start_while_podtailor_is_down_and_it_catches_up(
+        &stage,
+    ))
+    .await;
 }
 
 async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced(stage: &Stage) {

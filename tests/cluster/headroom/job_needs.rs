@@ -234,7 +234,7 @@ async fn a_job_that_outgrows_its_room_is_warned(stage: &Stage) {
     stage.pool("greedy").await;
     stage
         .save_rule("greedy", "1", |rule| {
-            rule["headroom"]["requests"]["cpu"] = "750m".into()
+            rule["headroom"]["requests"]["cpu"] = "750m".into();
         })
         .await;
     let runner = stage.started(stage.runner("greedy", "greedy").await).await;

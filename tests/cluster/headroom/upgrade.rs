@@ -20,9 +20,9 @@ fn anti_affinity(namespaces: &[&str], selector: &Value) -> Value {
 }
 
 /// With no `node` the runner is gated.
-async fn older_runner(stage: &Stage, name: &str, state: &str, node: Option<&str>) -> Runner {
+async fn older_runner(stage: &Stage, name: &str, label: &str, node: Option<&str>) -> Runner {
     let edit = |pod: &mut Value| {
-        pod["metadata"]["labels"][STATE] = state.into();
+        pod["metadata"]["labels"][STATE] = label.into();
         pod["metadata"]["annotations"]["podtailor.dev/reserved"] = "cpu=1".into();
         match node {
             Some(node) => pod["spec"]["nodeName"] = node.into(),

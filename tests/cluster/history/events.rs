@@ -1,6 +1,6 @@
 //! The Events that a runner gets with nothing turned on.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{SECRET, events_on, expect_event, job_state, workflow_pod, write_status};
 use crate::harness::{Cluster, Podtailor, RUNNER_NAMESPACE, Runner};
@@ -23,14 +23,6 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
     let cluster = Cluster::start().await;
     let podtailor = Podtailor::setup().replicas(2).start(&cluster).await;
     podtailor.save_rules("rules", RULES).await;
-    let start = async |name: &str, node: Option<&str>| {
-        let runner = Runner::named(name).create(&cluster).await;
-        let mut pod = workflow_pod(&runner, "sleep 999");
-        pod["spec"]["nodeName"] = node.into();
-        let stored = runner.create(&pod).await;
-        (runner, stored)
-    };
-
     let refused = Runner::named("refused")
         .scale_set("unknown-account")
         .create(&cluster)
@@ -39,7 +31,7 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
         .try_create(&workflow_pod(&refused, "true"))
         .await
         .unwrap_err();
-    let (waiting, _) = start("waiting", None).await;
+    let (waiting, _) = start(&cluster, "waiting", None).await;
     let unschedulable = |message| json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}]});
     write_status(
         &cluster,
@@ -47,13 +39,13 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
         unschedulable("0/3 nodes are available: 3 Insufficient memory."),
     )
     .await;
-    let (quick, _) = start("quick", Some("node-a")).await;
+    let (quick, _) = start(&cluster, "quick", Some("node-a")).await;
     write_status(&cluster, &quick, json!({"phase": "Running"})).await;
     cluster
         .delete("Pod", RUNNER_NAMESPACE, &quick.workflow_pod_name())
         .await;
 
-    let (unmounted, pod) = start("unmounted", Some("node-a")).await;
+    let (unmounted, pod) = start(&cluster, "unmounted", Some("node-a")).await;
     let about = json!({"kind": "Pod", "namespace": RUNNER_NAMESPACE, "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
     cluster
         .create(&json!({
@@ -62,72 +54,8 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
         }))
         .await;
 
-    let oom_killed = job_state(
-        "Failed",
-        &json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}}),
-    );
-    let no_command = json!({"terminated": {"reason": "StartError", "exitCode": 128, "message": format!("exec: {SECRET}-argument")}});
-    let endings = [
-        (
-            "oom",
-            oom_killed,
-            "PodOOMKilled",
-            "its memory limit is 64Mi. The rule size set resources.",
-        ),
-        (
-            "start",
-            job_state("Failed", &no_command),
-            "PodNotStarted",
-            "StartError: exec: <withheld>",
-        ),
-        (
-            "full",
-            json!({"phase": "Failed", "reason": "OutOfcpu"}),
-            "PodRejected",
-            "The rule pool set nodeSelector.",
-        ),
-        (
-            "evicted",
-            json!({"phase": "Failed", "reason": "Evicted", "message": "low on disk"}),
-            "PodEvicted",
-            "low on disk",
-        ),
-    ];
-    let mut told = Vec::new();
-    for (name, status, reason, words) in endings {
-        let (runner, _) = start(name, Some("node-a")).await;
-        write_status(&cluster, &runner, status).await;
-        cluster
-            .delete("Pod", RUNNER_NAMESPACE, &runner.workflow_pod_name())
-            .await;
-        expect_event(&cluster, &runner, reason, &[words]).await;
-        told.push((runner, reason));
-    }
-
-    let (pulling, _) = start("pulling", Some("node-a")).await;
-    write_status(
-        &cluster,
-        &pulling,
-        job_state(
-            "Pending",
-            &json!({"waiting": {"reason": "ErrImagePull", "message": "429"}}),
-        ),
-    )
-    .await;
-    expect_event(
-        &cluster,
-        &pulling,
-        "PodImagePullFailed",
-        &["ErrImagePull: 429"],
-    )
-    .await;
-    write_status(
-        &cluster,
-        &pulling,
-        job_state("Running", &json!({"running": {}})),
-    )
-    .await;
-    expect_event(&cluster, &pulling, "PodRecovered", &["has started"]).await;
+    let told = ends_are_told(&cluster).await;
+    a_failed_pull_is_told_and_then_its_recovery(&cluster).await;
 
     let likely = [
         "The rule identity set serviceAccountName",
@@ -177,4 +105,86 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
             .iter()
             .all(|replica| !replica.log().contains(SECRET))
     );
+}
+
+/// A runner, and its workflow pod as it was stored.
+async fn start(cluster: &Cluster, name: &str, node: Option<&str>) -> (Runner, Value) {
+    let runner = Runner::named(name).create(cluster).await;
+    let mut pod = workflow_pod(&runner, "sleep 999");
+    pod["spec"]["nodeName"] = node.into();
+    let stored = runner.create(&pod).await;
+    (runner, stored)
+}
+
+/// Returns each runner with the reason of its Event.
+async fn ends_are_told(cluster: &Cluster) -> Vec<(Runner, &'static str)> {
+    let oom_killed = job_state(
+        "Failed",
+        &json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}}),
+    );
+    let no_command = json!({"terminated": {"reason": "StartError", "exitCode": 128, "message": format!("exec: {SECRET}-argument")}});
+    let endings = [
+        (
+            "oom",
+            oom_killed,
+            "PodOOMKilled",
+            "its memory limit is 64Mi. The rule size set resources.",
+        ),
+        (
+            "start",
+            job_state("Failed", &no_command),
+            "PodNotStarted",
+            "StartError: exec: <withheld>",
+        ),
+        (
+            "full",
+            json!({"phase": "Failed", "reason": "OutOfcpu"}),
+            "PodRejected",
+            "The rule pool set nodeSelector.",
+        ),
+        (
+            "evicted",
+            json!({"phase": "Failed", "reason": "Evicted", "message": "low on disk"}),
+            "PodEvicted",
+            "low on disk",
+        ),
+    ];
+    let mut told = Vec::new();
+    for (name, status, reason, words) in endings {
+        let (runner, _) = start(cluster, name, Some("node-a")).await;
+        write_status(cluster, &runner, status).await;
+        cluster
+            .delete("Pod", RUNNER_NAMESPACE, &runner.workflow_pod_name())
+            .await;
+        expect_event(cluster, &runner, reason, &[words]).await;
+        told.push((runner, reason));
+    }
+    told
+}
+
+async fn a_failed_pull_is_told_and_then_its_recovery(cluster: &Cluster) {
+    let (pulling, _) = start(cluster, "pulling", Some("node-a")).await;
+    write_status(
+        cluster,
+        &pulling,
+        job_state(
+            "Pending",
+            &json!({"waiting": {"reason": "ErrImagePull", "message": "429"}}),
+        ),
+    )
+    .await;
+    expect_event(
+        cluster,
+        &pulling,
+        "PodImagePullFailed",
+        &["ErrImagePull: 429"],
+    )
+    .await;
+    write_status(
+        cluster,
+        &pulling,
+        job_state("Running", &json!({"running": {}})),
+    )
+    .await;
+    expect_event(cluster, &pulling, "PodRecovered", &["has started"]).await;
 }

@@ -38,23 +38,6 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
         .start(&cluster)
         .await;
     podtailor.save_rules("rules", RULES).await;
-    let start = async |name: &str| {
-        let runner = Runner::named(name).create(&cluster).await;
-        let stored = runner.create(&workflow_pod(&runner, "sleep 999")).await;
-        assert!(
-            !stored["metadata"]["annotations"]["podtailor.dev/history"]
-                .as_str()
-                .unwrap()
-                .contains(SECRET)
-        );
-        write_status(&cluster, &runner, json!({"phase": "Running"})).await;
-        runner
-    };
-    let end = async |runner: &Runner| {
-        cluster
-            .delete("Pod", RUNNER_NAMESPACE, &runner.workflow_pod_name())
-            .await
-    };
     let database = cluster.dir().join("history.db");
     let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
 
@@ -66,7 +49,11 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
         .try_create(&workflow_pod(&closed, "true"))
         .await
         .unwrap_err();
-    let (ends_unseen, outlives, killed) = (start("b").await, start("c").await, start("d").await);
+    let (ends_unseen, outlives, killed) = (
+        start(&cluster, "b").await,
+        start(&cluster, "c").await,
+        start(&cluster, "d").await,
+    );
     write_status(
         &cluster,
         &killed,
@@ -79,8 +66,8 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
     expect_records(&observer, "a=denied b=running c=running d=oom-killed").await;
 
     observer.kill().await;
-    end(&ends_unseen).await;
-    let starts_unseen = start("e").await;
+    end(&cluster, &ends_unseen).await;
+    let starts_unseen = start(&cluster, "e").await;
     let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
     expect_records(
         &observer,
@@ -90,14 +77,14 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
 
     cluster.stop_api_server().await;
     cluster.start_api_server().await;
-    end(&outlives).await;
-    end(&killed).await;
+    end(&cluster, &outlives).await;
+    end(&cluster, &killed).await;
     expect_records(
         &observer,
         "a=denied b=finished c=finished d=oom-killed e=running",
     )
     .await;
-    end(&starts_unseen).await;
+    end(&cluster, &starts_unseen).await;
     expect_records(
         &observer,
         "a=denied b=finished c=finished d=oom-killed e=finished",
@@ -125,6 +112,24 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
     }
     assert!(!podtailor.replica(0).log().contains(SECRET));
 
+    a_full_disk_loses_nothing(&cluster, &podtailor).await;
+}
+
+async fn start(cluster: &Cluster, name: &str) -> Runner {
+    let runner = Runner::named(name).create(cluster).await;
+    let stored = runner.create(&workflow_pod(&runner, "sleep 999")).await;
+    let note = &stored["metadata"]["annotations"]["podtailor.dev/history"];
+    assert!(!note.as_str().unwrap().contains(SECRET));
+    write_status(cluster, &runner, json!({"phase": "Running"})).await;
+    runner
+}
+
+async fn end(cluster: &Cluster, runner: &Runner) {
+    let name = runner.workflow_pod_name();
+    cluster.delete("Pod", RUNNER_NAMESPACE, &name).await;
+}
+
+async fn a_full_disk_loses_nothing(cluster: &Cluster, podtailor: &Podtailor) {
     // A small file system that only this observer sees. It lists the Event about the denied job again.
     let disk = tempfile::tempdir().unwrap();
     let mount = format!(
@@ -140,7 +145,7 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
         &mount,
         PROGRAM,
     ];
-    let observer = Observer::start(&cluster, &launcher, &disk.path().join("small.db")).await;
+    let observer = Observer::start(cluster, &launcher, &disk.path().join("small.db")).await;
     expect_records(&observer, "a=denied").await;
     let filler = format!(
         "/proc/{}/root{}/filler",
@@ -149,7 +154,7 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
     );
     fs::write(&filler, vec![1; 3 << 20]).unwrap_err();
     podtailor.wait_until_called().await;
-    end(&start("f").await).await;
+    end(cluster, &start(cluster, "f").await).await;
     until("the record waits", async || {
         observer.metric("podtailor_history_unwritten_records").await == Some(1)
     })

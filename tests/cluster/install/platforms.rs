@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -42,7 +42,7 @@ async fn the_output_of_helm_template_can_be_applied_twice_with_two_tags() {
         cluster
             .kubectl(&["apply", "-f", file.to_str().unwrap()])
             .await;
-        assert_eq!(cluster.list("Job", "", "").await, [json!(0); 0]);
+        assert_eq!(cluster.list("Job", "", "").await, Vec::<Value>::new());
     }
     let for_argo_cd = template(&cluster, &["--set=headroom.uninstallHook=always"]).await;
     assert!(for_argo_cd.contains("helm.sh/hook: post-delete"));

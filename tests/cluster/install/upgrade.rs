@@ -36,7 +36,7 @@ async fn no_pod_is_refused_or_unpatched_during_an_upgrade_from_the_released_char
         let before = state(cluster).await;
 
         let (sent, done) = (Cell::new(0), Cell::new(false));
-        let send = async || {
+        let keep_sending = async || {
             while !done.get() {
                 let pod = cluster.dry_run(&recording("hooks-0.8.1-workflow")).await;
                 assert!(pod["metadata"]["annotations"]["podtailor.dev/rules"].is_string());
@@ -57,7 +57,7 @@ async fn no_pod_is_refused_or_unpatched_during_an_upgrade_from_the_released_char
             .await;
             done.set(true);
         };
-        tokio::join!(join_all((0..SENDERS).map(|_| send())), upgrade);
+        tokio::join!(join_all((0..SENDERS).map(|_| keep_sending())), upgrade);
         println!("{} pods were admitted during the upgrade", sent.get());
         assert!(sent.get() > SENDERS);
 

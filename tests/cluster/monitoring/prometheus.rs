@@ -18,7 +18,7 @@ pub struct Prometheus {
 
 impl Prometheus {
     /// It scrapes the API server and each of `jobs`, and evaluates the chart's alerts.
-    pub async fn start(cluster: &Cluster, jobs: &[(&str, SocketAddr)]) -> Self {
+    pub fn start(cluster: &Cluster, jobs: &[(&str, SocketAddr)]) -> Self {
         let dir = cluster.dir();
         let kubeconfig = yaml(&fs::read_to_string(dir.join("kubeconfig")).unwrap());
         let api = &kubeconfig["clusters"][0]["cluster"];

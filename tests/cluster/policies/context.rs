@@ -33,6 +33,18 @@ fn call(name: &str, path: &str, field: &str) -> String {
     )
 }
 
+/// Whether Namespaces are watched, and whether ConfigMaps are.
+async fn is_watching(podtailor: &Podtailor) -> [bool; 2] {
+    let has = async |watch: &str| {
+        let series = format!("podtailor_watch_staleness_seconds{{watch=\"{watch}\"}}");
+        podtailor.replica(0).metric(&series).await.is_some()
+    };
+    [
+        has("context-namespaces").await,
+        has("context-configmaps").await,
+    ]
+}
+
 #[tokio::test]
 async fn what_rules_read_is_watched_only_while_they_do_and_a_tenant_reads_only_its_own() {
     let cluster = Cluster::start().await;
@@ -62,24 +74,9 @@ async fn what_rules_read_is_watched_only_while_they_do_and_a_tenant_reads_only_i
         })
         .await;
     };
-    let is_watching = async || {
-        let replica = podtailor.replica(0);
-        let mut series = Vec::new();
-        for watch in ["context-namespaces", "context-configmaps"] {
-            series.push(
-                replica
-                    .metric(&format!(
-                        "podtailor_watch_staleness_seconds{{watch=\"{watch}\"}}"
-                    ))
-                    .await
-                    .is_some(),
-            );
-        }
-        series
-    };
     set_proxy(NAMESPACE, "operator").await;
     set_proxy(RUNNER_NAMESPACE, "tenant").await;
-    assert_eq!(is_watching().await, [false, false]);
+    assert_eq!(is_watching(&podtailor).await, [false, false]);
 
     // The first pod after a rule has loaded waits for its watch.
     let runner_path =
@@ -109,7 +106,7 @@ async fn what_rules_read_is_watched_only_while_they_do_and_a_tenant_reads_only_i
             &Value::Null
         ]
     );
-    assert_eq!(is_watching().await, [true, true]);
+    assert_eq!(is_watching(&podtailor).await, [true, true]);
 
     set_proxy(NAMESPACE, "edited").await;
     becomes("site", "edited").await;
@@ -153,7 +150,7 @@ async fn what_rules_read_is_watched_only_while_they_do_and_a_tenant_reads_only_i
     cluster.delete("ConfigMap", NAMESPACE, "reads").await;
     cluster.delete("ConfigMap", RUNNER_NAMESPACE, "team").await;
     until("the watches end", async || {
-        is_watching().await == [false, false]
+        is_watching(&podtailor).await == [false, false]
     })
     .await;
 }

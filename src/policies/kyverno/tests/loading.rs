@@ -44,7 +44,7 @@ fn a_pod_rule_that_cannot_run_is_an_error_at_its_cause() {
             "`name` is missing",
         ),
         (
-            json!({"mutate": {"targets": [], "patchStrategicMerge": {"spec": {"hostIPC": true}}}}),
+            json!({"mutate": {"targets": [{"kind": "Secret"}], "patchStrategicMerge": {"spec": {"hostIPC": true}}}}),
             "mutate/targets",
             "`targets`",
         ),
