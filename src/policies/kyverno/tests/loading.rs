@@ -54,9 +54,9 @@ fn a_pod_rule_that_cannot_run_is_an_error_at_its_cause() {
             "role bindings",
         ),
         (
-            json!({"match": {"resources": {"namespaceSelector": {"matchLabels": {"a": "b"}}}}}),
-            "match/resources/namespaceSelector",
-            "only on the label",
+            json!({"match": {"resources": {"namespaceSelector": {"matchLabel": {"a": "b"}}}}}),
+            "match/resources/namespaceSelector/matchLabel",
+            "unknown key",
         ),
         (
             json!({"match": {"resources": {"namespace": "a"}}}),
@@ -110,7 +110,7 @@ fn a_pod_rule_that_cannot_run_is_an_error_at_its_cause() {
             rule["mutate"] = mutate();
         }
         let (rules, findings) = report(&policy(rule));
-        assert_eq!((rules, findings.len()), (0, 1), "{findings:?}");
+        assert_eq!((rules, findings.len()), (0, 1), "{pointer}: {findings:?}");
         let place = format!("Error /spec/rules/0/{pointer} ");
         assert!(
             findings[0].starts_with(&place) && findings[0].contains(message),
