@@ -1,6 +1,6 @@
 //! What job history costs, with many records and many running jobs. docs/performance.md has the method.
 //!
-//! `cargo bench --profile dist --bench history` measures 1,000,000 records and 5,000 running jobs.
+//! `cargo bench --bench history` measures 1,000,000 records and 5,000 running jobs.
 //! `-- RECORDS RUNNING` after that gives other sizes.
 
 #![allow(
