@@ -16,6 +16,7 @@ fn requests_and_limits_are_quantities_and_an_absent_one_is_zero() {
         ),
         ("limits['nvidia.com/' + 'gpu'].sign()", json!(0)),
         ("limits.cpu == quantity('0m')", json!(true)),
+        ("quantity('1.5Ki').asInteger()", json!(1536)),
         (
             "[has(requests.cpu), has(limits.cpu), 'memory' in requests]",
             json!([true, false, true]),

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use crate::{
     model::pod::{self, CONTAINER_LISTS},
     patch::schema::{POD, Shape},
+    policies::kyverno::Quantity,
     text::json::Json,
 };
 
 pub fn as_decoded(pod: &mut Value, before: &Value) {
-    drop_empty(pod, &POD);
+    encode(pod, &POD);
     let is_untouched =
         |container: &Value| pod::container(before, container["name"].text()) == container;
     for list in CONTAINER_LISTS {
@@ -21,21 +22,32 @@ pub fn as_decoded(pod: &mut Value, before: &Value) {
     }
 }
 
-/// Go's `omitempty` leaves out an empty list or map, but not an empty struct.
-fn drop_empty(value: &mut Value, shape: &Shape) {
+/// Go writes a quantity in its canonical form. It leaves out an empty list or map, but not an empty struct.
+fn encode(value: &mut Value, shape: &Shape) {
     match (value, shape) {
-        (Value::Array(items), _) => items
-            .iter_mut()
-            .for_each(|item| drop_empty(item, shape.item())),
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| encode(item, shape.item())),
+        (Value::Object(entries), Shape::Map(of)) => {
+            entries.values_mut().for_each(|entry| encode(entry, of));
+        }
         (Value::Object(fields), Shape::Struct(of)) => {
-            fields.retain(|name, field| match of.fields.get(name) {
-                Some(Shape::Map(_)) => field.entries().next().is_some(),
-                Some(shape) => {
-                    drop_empty(field, shape);
-                    !field.as_array().is_some_and(Vec::is_empty)
+            fields.retain(|name, field| {
+                let Some(shape) = of.fields.get(name) else {
+                    return true;
+                };
+                encode(field, shape);
+                match shape {
+                    Shape::Map(_) => field.entries().next().is_some(),
+                    _ => !field.as_array().is_some_and(Vec::is_empty),
                 }
-                None => true,
             });
+        }
+        (amount, Shape::Quantity) => {
+            let text = amount
+                .as_str()
+                .map_or_else(|| amount.to_string(), str::to_owned);
+            if let Some(quantity) = Quantity::parse(&text) {
+                *amount = quantity.to_string().into();
+            }
         }
         _ => {}
     }

@@ -16,7 +16,7 @@ const TEXTS: [&str; 24] = [
     "request.namespace + request.operation + request.kind.kind + request.userInfo.username",
     "namespaceObject.metadata.labels['purpose']",
     "object.spec.containers.map(c, c.?imagePullPolicy.orValue('-') + c.?resources.?requests.?cpu.orValue('-')).join()",
-    "string(quantity('1.5Gi').add(quantity('512Mi')).sub(3).asInteger())",
+    "string(quantity('1536Mi').add(quantity('512Mi')).sub(3).asInteger())",
     "string(quantity('500m').compareTo(quantity('0.5'))) + string(sign(quantity('-1k'))) + string(quantity('1500m').isInteger())",
     "string(quantity('2G').isLessThan(quantity('2Gi')) && isQuantity('1e3') && !isQuantity('1K'))",
     "string(semver('v1.02', true).minor()) + string(semver('1.0.0-rc.1').isLessThan(semver('1.0.0'))) + string(isSemver('1.0'))",
