@@ -13,7 +13,7 @@ use std::{
 };
 
 use futures::{StreamExt, channel::mpsc, stream};
-use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -63,8 +63,8 @@ struct Tracked {
     is_gone: bool,
     /// The cause that was last reported.
     told: Option<Digest>,
-    /// Where this replica reported it.
-    runner: Option<Box<ObjectReference>>,
+    /// The runner on which this replica reported it.
+    runner: Option<Box<str>>,
     /// When the kubelet's Events are next looked at.
     look_at: Option<Instant>,
     /// A cause that another replica should report, and since when.

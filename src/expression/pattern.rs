@@ -3,6 +3,7 @@
 //! A pattern is a string literal, compiled at load. So a pod's text never becomes a pattern, and
 //! no admission waits for one to compile.
 
+mod caseless;
 mod groups;
 
 use std::any::Any;
@@ -45,8 +46,6 @@ const MAX_PATTERNS: usize = 16;
 /// To ignore case in a wide class, the regex compiler visits a million code points.
 const MAX_CASELESS_CLASSES: usize = 8;
 
-const STEPS_FOR_CASELESS_CLASS: usize = 2_000_000;
-
 static TYPE: Type = Type::new_unspecified_type("pattern");
 
 /// The patterns of one expression.
@@ -64,14 +63,14 @@ impl Patterns {
             let message = format!("the expression has more than {MAX_PATTERNS} patterns");
             return Err(Mistake::new(message).with_help("join patterns with `|`"));
         }
-        self.caseless_classes += caseless_classes(source);
+        self.caseless_classes += caseless::classes(source);
         if self.caseless_classes > MAX_CASELESS_CLASSES {
             return Err(Mistake::new(format!(
                 "the expression has more than {MAX_CASELESS_CLASSES} character classes in `(?i)` patterns"
             ))
             .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
         }
-        model::budget::spend(caseless_classes(source) * STEPS_FOR_CASELESS_CLASS)?;
+        model::budget::spend(caseless::steps(&with_ascii_classes(source)))?;
         self.compiled
             .push(Pattern::compile(source, function.starts_with("regex."))?);
         Ok(variable(index))
@@ -86,19 +85,6 @@ impl Patterns {
 
 fn variable(index: usize) -> String {
     format!("@pattern{index}")
-}
-
-/// An upper bound on the classes, and operations on classes, in which `source` ignores case.
-fn caseless_classes(source: &str) -> usize {
-    let ignores_case = source.split('?').skip(1).any(|rest| {
-        let mut flags = rest.chars().take_while(|c| "imsxuRU-".contains(*c));
-        flags.any(|flag| flag == 'i')
-    });
-    if !ignores_case {
-        return 0;
-    }
-    let starts = ["[", r"\p", r"\P", "&&", "--", "~~"].into_iter();
-    starts.map(|start| source.matches(start).count()).sum()
 }
 
 /// This engine keeps no cache between searches, so a pattern holds only the memory that was paid for at load.

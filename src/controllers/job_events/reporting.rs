@@ -142,13 +142,15 @@ impl Controller {
             self.cluster
                 .events
                 .warn(&runner, outcome.event_reason(), &message);
-            one.runner = Some(runner.into());
+            one.runner = Some(pod.runner.as_str().into());
         }
     }
 
     fn tell_of_recovery(&self, key: &Key, one: &mut Tracked) {
         (one.told, one.look_at) = (None, None);
-        if let Some(runner) = one.runner.take() {
+        if let Some(runner) =
+            (one.runner.take()).and_then(|name| self.runner(&key.namespace, &name))
+        {
             let message = format!("{}: the pod has started", key.name);
             self.cluster
                 .events
