@@ -5,23 +5,9 @@ use std::{collections::BTreeMap, fs};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually, project_path, yaml,
+    Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, SCALE_SET_CRD, eventually, project_path,
+    yaml,
 };
-
-const SCALE_SET_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: autoscalingrunnersets.actions.github.com}
-spec:
-  group: actions.github.com
-  scope: Namespaced
-  names: {kind: AutoscalingRunnerSet, plural: autoscalingrunnersets}
-  versions:
-  - name: v1alpha1
-    served: true
-    storage: true
-    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-";
 
 /// Each is a template, and the scale set that mounts it: the path that the hooks read, the mount, and the volume.
 const MOUNTED: [(&str, &str, &str, &str); 4] = [

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{doctor_says, fails, install, passes, report, rule_setting};
-use crate::harness::{Cluster, NAMESPACE, RUNNER_NAMESPACE, rules_config_map};
+use crate::harness::{Cluster, NAMESPACE, RUNNER_NAMESPACE, SCALE_SET_CRD, rules_config_map};
 
 #[tokio::test]
 async fn it_finds_rules_that_are_unseen_broken_or_name_what_is_not_there() {
@@ -149,21 +149,6 @@ spec:
         env: [{name: ACTIONS_RUNNER_CONTAINER_HOOKS, value: /home/runner/k8s-novolume/index.js}]
 ";
 
-const SCALE_SET_KIND: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: autoscalingrunnersets.actions.github.com}
-spec:
-  group: actions.github.com
-  scope: Namespaced
-  names: {kind: AutoscalingRunnerSet, plural: autoscalingrunnersets}
-  versions:
-  - name: v1alpha1
-    served: true
-    storage: true
-    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-";
-
 const SIZES: &str = "
 rules:
 - name: sizes
@@ -192,7 +177,7 @@ rules:
 #[tokio::test]
 async fn it_finds_what_the_cluster_lacks_and_tries_each_rule() {
     let cluster = Cluster::start().await;
-    cluster.apply_yaml(SCALE_SET_KIND).await;
+    cluster.apply_yaml(SCALE_SET_CRD).await;
     let values = json!({"runnerNamespaces": [RUNNER_NAMESPACE], "headroom": {"enabled": true}});
     let podtailor = install(&cluster, values, &[]).await;
     cluster.add_namespace("other").await;
