@@ -3,6 +3,7 @@ WORKDIR /src
 # The dependencies get a layer of their own, which an edit of the source does not rebuild. They are
 # built for an empty program, since with LTO cargo would build them differently for a library.
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' >src/main.rs \
     && cargo build --profile dist --locked --bin podtailor \
     && cargo clean --profile dist --package podtailor && rm -r src

@@ -11,7 +11,7 @@ use serde::{
     Deserialize, Deserializer, Serialize,
     de::{IgnoredAny, MapAccess, Visitor},
 };
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
 
 use crate::{patch::diff::Operation, text::json::Json};
 
@@ -226,8 +226,7 @@ struct Status {
 #[serde(rename_all = "camelCase")]
 struct Patch {
     patch_type: &'static str,
-    /// Base64 needs no escaping, and looking for that takes longer than encoding it.
-    patch: Box<RawValue>,
+    patch: String,
 }
 
 impl<'a> Answer<'a> {
@@ -240,12 +239,11 @@ impl<'a> Answer<'a> {
     }
 
     pub fn patch(uid: &'a str, operations: &[Operation<'_>]) -> Self {
-        let encoded = serde_json::to_vec(operations).map(|json| BASE64_STANDARD.encode(json));
-        match encoded.and_then(|text| RawValue::from_string(format!("\"{text}\""))) {
-            Ok(patch) => Self {
+        match serde_json::to_vec(operations) {
+            Ok(json) => Self {
                 patch: Some(Patch {
                     patch_type: "JSONPatch",
-                    patch,
+                    patch: BASE64_STANDARD.encode(json),
                 }),
                 ..Self::allow(uid)
             },
