@@ -64,11 +64,32 @@ impl Troubles {
 }
 
 impl Snapshot {
-    /// The rules that would be in force if the source `id` held `groups`.
-    pub fn rules_with(&self, id: &str, groups: &[Group]) -> RuleSet {
-        let others = self.sources.iter().filter(|source| source.id != id);
-        let others = others.flat_map(|source| source.groups());
-        RuleSet::new(others.chain(groups), &self.tenants)
+    /// `groups` in place of the source `id` of `namespace`, among other rules that can meet them on a pod:
+    /// at most `limit` that have validations, and as many that have none.
+    pub fn rules_with(&self, id: &str, namespace: &str, groups: &[Group], limit: usize) -> RuleSet {
+        let is_tenant = |namespace: &str| self.by_tenant.contains_key(namespace);
+        let can_meet = |group: &&Group| {
+            let own = group.namespace.as_deref().unwrap_or_default();
+            own == namespace || !is_tenant(namespace) || !is_tenant(own)
+        };
+        let sources = self.sources.iter().filter(|source| source.id != id);
+        let (mut others, mut taken) = (Vec::new(), [0, 0]);
+        for group in sources.flat_map(|source| source.groups()).filter(can_meet) {
+            let chosen = group.rules.iter().filter(|rule| {
+                let taken = &mut taken[usize::from(rule.validations.is_some())];
+                *taken += 1;
+                *taken <= limit
+            });
+            let rules: Vec<_> = chosen.cloned().collect();
+            if !rules.is_empty() {
+                others.push(Group {
+                    name: group.name.clone(),
+                    namespace: group.namespace.clone(),
+                    rules,
+                });
+            }
+        }
+        RuleSet::new(others.iter().chain(groups), &self.tenants)
     }
 
     /// `sources` has all of the operator's.
@@ -158,6 +179,31 @@ mod tests {
             assert_eq!(known_in(&snapshot), [expected, true]);
             assert_eq!(snapshot.warnings("other").count(), 0);
         }
+    }
+
+    #[test]
+    fn an_edit_is_tried_among_a_bounded_number_of_the_rules_that_it_can_meet() {
+        let source = |namespace: &str, rules: &str| {
+            let mut groups = crate::rules::load_text(&format!("rules: [{rules}]")).groups;
+            groups[0].namespace = Some(namespace.to_owned());
+            Arc::new(Source {
+                id: format!("{namespace}/a"),
+                groups: Some(groups.into()),
+                ..Source::default()
+            })
+        };
+        let operators = "{name: a, deny: x}, {name: b, deny: x}, {name: c, validations: [{expression: 'true'}]}";
+        let sources = vec![
+            source("other", "{name: unrelated, deny: x}"),
+            source("podtailor", operators),
+            source("team", "{name: replaced, deny: x}"),
+        ];
+        let tenants = ["team", "other"].map(|name| (name.to_owned(), Availability::Loaded));
+        let snapshot = Snapshot::new(sources, &tenants.into());
+        let edit = source("team", "{name: new, deny: x}");
+        let rules = snapshot.rules_with("team/a", "team", edit.groups(), 1);
+        let names: Vec<_> = rules.all().iter().map(|rule| &*rule.name).collect();
+        assert_eq!(names, ["new", "a", "c"]);
     }
 
     #[test]

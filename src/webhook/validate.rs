@@ -24,6 +24,8 @@ use crate::{
 static LOADING: LazyLock<SlowWork> = LazyLock::new(|| SlowWork::new(2));
 /// More than this would scroll the first one away.
 const MAX_REPORTS: usize = 20;
+/// Comparing each ConfigMap with all rules in force would make applying many of them quadratic.
+const MAX_COMPARED: usize = 500;
 
 pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Response {
     let request = match Request::parse(&body) {
@@ -75,7 +77,10 @@ pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Re
 fn review(config_map: &ConfigMap, in_force: &Snapshot) -> Loaded {
     let mut loaded = rules::load_config_map(config_map);
     let id = config_map.id();
-    let rules = in_force.rules_with(&id, &loaded.groups);
+    // Any rule may add the volume or container that this ConfigMap lacks, and a refusal must be certain.
+    let is_certain = loaded.problems.iter().all(Problem::stands_alone);
+    let limit = if is_certain { MAX_COMPARED } else { usize::MAX };
+    let rules = in_force.rules_with(&id, &config_map.namespace, &loaded.groups, limit);
     rehearsal::review(&mut loaded, &rules, |rule| *rule.source == id);
     loaded
 }

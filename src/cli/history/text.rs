@@ -43,6 +43,9 @@ pub fn clean(text: &str) -> String {
 /// JSON escapes only some of the unsafe characters by itself.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
     let text = serde_json::to_string_pretty(value)?;
+    if text.is_ascii() && !text.contains('\u{7f}') {
+        return Ok(text);
+    }
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unsafe(c) && c != '\n' {

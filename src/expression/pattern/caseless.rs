@@ -3,7 +3,7 @@
 use regex_syntax::ast::{self, Ast, ClassSetItem, Visitor, parse::Parser};
 
 /// For a class of a million code points.
-const STEPS_PER_WIDE_CLASS: usize = 4_000_000;
+const STEPS_PER_WIDE_CLASS: usize = 8_000_000;
 
 /// An upper bound on the classes, and operations on classes, in which `source` ignores case.
 pub fn classes(source: &str) -> usize {

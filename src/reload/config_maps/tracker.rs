@@ -37,6 +37,8 @@ use crate::{
 const PAUSE_FACTOR: u32 = 40;
 /// An edit may wait out two pauses, and should still be live within a second.
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// Pauses are owed up to this before one is taken, so that a few edits in a row wait for none.
+const PAUSE_CREDIT: Duration = Duration::from_secs(3);
 /// How long a tenant's first list may take before its last good rules serve.
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
 /// Inputs that are taken together.
@@ -88,7 +90,7 @@ impl Tracker {
         // Syncing runs beside the rest, so that a slow write never delays an edit.
         let (mut sync, mut schedule) = (pin!(Fuse::terminated()), Schedule::new());
         let (mut next_publication, mut is_unpublished) = (Instant::now(), false);
-        let mut list_deadline = None;
+        let (mut owed_until, mut list_deadline) = (Instant::now(), None);
         self.follow_tenants(&mut list_deadline);
         loop {
             loads.extend(self.start_loads());
@@ -117,7 +119,9 @@ impl Tracker {
                     if block_in_place(|| self.publish()) {
                         ready.open();
                     }
-                    next_publication = Instant::now() + LONGEST_PAUSE.min(started.elapsed() * PAUSE_FACTOR);
+                    let now = Instant::now();
+                    owed_until = owed_until.max(now) + LONGEST_PAUSE.min((now - started) * PAUSE_FACTOR);
+                    next_publication = now + (owed_until - now).saturating_sub(PAUSE_CREDIT);
                     for name in loaded.drain(..) {
                         self.busy.remove(&name);
                     }

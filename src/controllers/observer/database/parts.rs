@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// These stand for the names. JSON text never holds one.
-const MARKS: [&str; 6] = ["\u{1}", "\u{2}", "\u{3}", "\u{4}", "\u{5}", "\u{6}"];
+const MARKS: [char; 6] = ['\u{1}', '\u{2}', '\u{3}', '\u{4}', '\u{5}', '\u{6}'];
 const TOKEN_VOLUME: &str = "kube-api-access-";
 const TOKEN_SUFFIX: usize = 5;
 
@@ -53,7 +53,7 @@ impl Blanks {
     pub fn store(&self, connection: &Connection, text: &str, used: i64) -> rusqlite::Result<i64> {
         let marks = self.0.iter().zip(MARKS);
         let text = marks.fold(text.to_owned(), |text, (name, mark)| {
-            text.replace(name, mark)
+            text.replace(name, &mark.to_string())
         });
         let id = column(Digest::of(&text));
         connection
