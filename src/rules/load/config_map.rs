@@ -109,8 +109,10 @@ impl ConfigMap {
         others
     }
 
+    /// `origin` names the ConfigMap, with its file if it has one.
     fn load<'a>(
         &self,
+        origin: &str,
         texts: impl Iterator<Item = (&'a str, Text<'a>)>,
         found: Found,
         loaded: &mut Loaded,
@@ -136,7 +138,7 @@ impl ConfigMap {
                 &Trail::Root,
                 format!("{what} holds no rules, so it is passed over"),
             );
-            Problem::of(format!("ConfigMap {id}, key {key}"), fault)
+            Problem::of(format!("{origin}, key {key}"), fault)
         };
         for (key, text) in texts {
             if other_keys.contains(key) {
@@ -161,7 +163,7 @@ impl ConfigMap {
                 "this key is in `binaryData`, as kubectl stores a file that is not UTF-8",
             );
             gatherer.problems.push(Problem::of(
-                format!("ConfigMap {id}, key {key}"),
+                format!("{origin}, key {key}"),
                 fault.advise("save the file as UTF-8"),
             ));
         }
@@ -185,7 +187,12 @@ pub fn load_config_map(config_map: &ConfigMap) -> Loaded {
             Text::new(format!("ConfigMap {id}, key {key}"), content),
         )
     });
-    config_map.load(texts, Found::InCluster, &mut loaded);
+    config_map.load(
+        &format!("ConfigMap {id}"),
+        texts,
+        Found::InCluster,
+        &mut loaded,
+    );
     loaded
 }
 
@@ -264,5 +271,10 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
             ),
         )
     });
-    config_map.load(texts, found, loaded);
+    let origin = format!(
+        "{}, ConfigMap {}",
+        file.place(document.position),
+        config_map.id()
+    );
+    config_map.load(&origin, texts, found, loaded);
 }
