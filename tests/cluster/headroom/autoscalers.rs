@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::{ARRIVALS, PLACEHOLDERS, stage::Stage, workflow_pod};
-use crate::harness::RUNNER_NAMESPACE;
+use crate::harness::{RUNNER_NAMESPACE, until};
 
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -107,6 +107,11 @@ async fn jobs_on_a_full_node_keep_their_capacity_from_a_queue(stage: &Stage) {
         runners.push(stage.started(stage.runner(name, "full").await).await);
     }
     let queued = stage.runner("full-4", "full").await;
+    // This also shows that the check on which the other scenarios rely can fail.
+    until("the queued runner waits for room", async || {
+        stage.was_unschedulable(&queued).await
+    })
+    .await;
     for (runner, left) in runners.iter().zip([2000, 1000, 0]) {
         let pod = workflow_pod(runner, ARRIVALS[0]);
         stage.hand_over(runner, &pod).await;
@@ -114,7 +119,5 @@ async fn jobs_on_a_full_node_keep_their_capacity_from_a_queue(stage: &Stage) {
     }
     assert!(stage.is_gated(&queued).await);
     runners[0].finish().await;
-    let queued = stage.started(queued).await;
-    // The check on which the other scenarios rely can fail.
-    assert!(stage.was_unschedulable(&queued).await);
+    stage.started(queued).await;
 }
