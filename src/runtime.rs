@@ -8,7 +8,7 @@ mod tasks;
 
 pub use self::{
     crypto::crypto,
-    pacing::{Pauses, RateLimit, pauses},
+    pacing::{PauseDebt, Pauses, RateLimit, pauses},
     readiness::{Gate, Readiness},
     slow_work::{SlowWork, Turn},
     tasks::Tasks,

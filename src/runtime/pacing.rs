@@ -6,7 +6,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 /// Pauses that double, with jitter so that replicas do not retry in step.
 #[derive(Debug)]
@@ -38,14 +38,34 @@ impl Pauses {
     }
 }
 
+/// Pauses that are owed. None is taken until they add up to more than the credit, and idle time pays them off.
+#[derive(Debug)]
+pub struct PauseDebt {
+    credit: Duration,
+    paid_off: Instant,
+}
+
+impl PauseDebt {
+    pub fn new(credit: Duration) -> Self {
+        Self {
+            credit,
+            paid_off: Instant::now(),
+        }
+    }
+
+    /// Owes one more pause, and returns how long to wait now.
+    pub fn add(&mut self, pause: Duration) -> Duration {
+        let now = Instant::now();
+        self.paid_off = self.paid_off.max(now) + pause;
+        (self.paid_off - now).saturating_sub(self.credit)
+    }
+}
+
 /// Lets a burst through at once, and after it a steady rate, in the order of arrival.
 #[derive(Debug)]
 pub struct RateLimit {
     interval: Duration,
-    /// How far `next` may be in the future before a caller has to wait.
-    allowance: Duration,
-    /// When the next caller's turn would be, if there were no bursts.
-    next: Mutex<Instant>,
+    debt: Mutex<PauseDebt>,
 }
 
 impl RateLimit {
@@ -53,29 +73,20 @@ impl RateLimit {
         let interval = Duration::from_secs(1) / per_second.max(1);
         Self {
             interval,
-            allowance: interval * burst.saturating_sub(1),
-            next: Mutex::new(Instant::now()),
+            debt: Mutex::new(PauseDebt::new(interval * burst.max(1))),
         }
     }
 
     pub async fn acquire(&self) {
-        let now = Instant::now();
-        let turn = {
-            let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
-            let turn = now.max(*next);
-            *next = turn + self.interval;
-            turn
-        };
-        if turn > now + self.allowance {
-            sleep_until(turn - self.allowance).await;
+        let wait = (self.debt.lock().unwrap_or_else(PoisonError::into_inner)).add(self.interval);
+        if !wait.is_zero() {
+            sleep(wait).await;
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::sleep;
-
     use super::*;
 
     #[test]

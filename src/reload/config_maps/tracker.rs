@@ -29,7 +29,7 @@ use crate::{
         last_good::{Desired, DesiredEntry, LastGood, Schedule, Stored},
         snapshot::Availability,
     },
-    runtime::{Gate, SlowWork},
+    runtime::{Gate, PauseDebt, SlowWork},
 };
 
 /// A new snapshot takes time in proportion to all the rules. Pausing this many times as long
@@ -90,7 +90,7 @@ impl Tracker {
         // Syncing runs beside the rest, so that a slow write never delays an edit.
         let (mut sync, mut schedule) = (pin!(Fuse::terminated()), Schedule::new());
         let (mut next_publication, mut is_unpublished) = (Instant::now(), false);
-        let (mut owed_until, mut list_deadline) = (Instant::now(), None);
+        let (mut pauses, mut list_deadline) = (PauseDebt::new(PAUSE_CREDIT), None);
         self.follow_tenants(&mut list_deadline);
         loop {
             loads.extend(self.start_loads());
@@ -119,9 +119,8 @@ impl Tracker {
                     if block_in_place(|| self.publish()) {
                         ready.open();
                     }
-                    let now = Instant::now();
-                    owed_until = owed_until.max(now) + LONGEST_PAUSE.min((now - started) * PAUSE_FACTOR);
-                    next_publication = now + (owed_until - now).saturating_sub(PAUSE_CREDIT);
+                    let wait = pauses.add(LONGEST_PAUSE.min(started.elapsed() * PAUSE_FACTOR));
+                    next_publication = Instant::now() + wait;
                     for name in loaded.drain(..) {
                         self.busy.remove(&name);
                     }
