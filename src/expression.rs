@@ -30,6 +30,7 @@ use serde_json::Value;
 use self::error::Cause;
 pub use self::error::{Error, Mistake};
 pub use self::label::label_value;
+pub use self::pattern::caseless;
 use self::program::Program;
 pub use self::template::Template;
 

@@ -3,7 +3,7 @@
 //! A pattern is a string literal, compiled at load. So a pod's text never becomes a pattern, and
 //! no admission waits for one to compile.
 
-mod caseless;
+pub mod caseless;
 mod groups;
 
 use std::any::Any;
@@ -70,7 +70,6 @@ impl Patterns {
             ))
             .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
         }
-        model::budget::spend(caseless::steps(&with_ascii_classes(source)))?;
         self.compiled
             .push(Pattern::compile(source, function.starts_with("regex."))?);
         Ok(variable(index))
@@ -104,10 +103,12 @@ impl Pattern {
             } else {
                 WhichCaptures::Implicit
             });
+        let translated = with_ascii_classes(source);
+        model::budget::spend(caseless::steps(&translated))?;
         let built = PikeVM::builder()
             .syntax(syntax::Config::new().nest_limit(MAX_NESTING))
             .thompson(limits)
-            .build(&with_ascii_classes(source));
+            .build(&translated);
         let regex = built.map_err(|error| match std::error::Error::source(&error) {
             Some(cause) => {
                 let report = cause.to_string();

@@ -7,6 +7,7 @@ use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
 
 use super::{Call, Function, Returned};
 use crate::{
+    expression::caseless,
     model::budget,
     policies::kyverno::{budget::Exceeded, error::Fault},
 };
@@ -19,7 +20,6 @@ const MAX_CACHED: usize = 64;
 
 const STEPS_PER_BYTE: usize = 500;
 const STEPS_PER_COMPILED_BYTE: usize = 20;
-const STEPS_PER_CASELESS_CLASS: usize = 1_000_000;
 
 pub const ALL: &[Function] = &[
     ("regex_match", 2, |call| {
@@ -64,10 +64,7 @@ fn compile(call: &Call<'_>) -> Result<Arc<PikeVM>, Fault> {
     }
     let is_new = call.budget.is_new_pattern(pattern);
     if is_new {
-        // To ignore case in a wide class, the compiler visits a million code points.
-        let classes = pattern.matches(['[', 'p', 'P']).count();
-        let caseless = if pattern.contains("(?") { classes } else { 0 };
-        spend(STEPS_PER_BYTE * pattern.len() + STEPS_PER_CASELESS_CLASS * caseless)?;
+        spend(STEPS_PER_BYTE * pattern.len() + caseless::steps(&translate(pattern)))?;
     }
     let regex = cached(pattern);
     let bytes = regex

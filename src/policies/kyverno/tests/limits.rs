@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{compile, evaluate, run};
+use crate::model::budget::{Account, Limits};
 
 /// What Tokio gives a worker.
 const STACK_BYTES: usize = 2 << 20;
@@ -117,6 +118,16 @@ fn growth_is_refused_before_it_is_allocated() {
     ] {
         assert_refused(evaluate(&expression), "more than 64 MiB");
     }
+}
+
+#[test]
+fn ignoring_case_in_wide_classes_is_refused_before_it_is_compiled() {
+    let search = |class: &str| {
+        let expression = format!("regex_match('(?i){}', 'a')", class.repeat(100));
+        Account::new(Limits::ADMISSION).pay_for(|| evaluate(&expression))
+    };
+    assert_eq!(search("[a-z]?"), Ok(json!(true)));
+    assert_refused(search(r"\p{Any}?"), "steps");
 }
 
 #[test]
