@@ -1,8 +1,12 @@
 //! Kubernetes resource quantities: `500m`, `2Gi`, `1e3`.
 
+mod notation;
+
 use std::{fmt, str::FromStr};
 
 use serde_json::Value;
+
+pub use self::notation::Notation;
 
 /// In billionths, the finest that Kubernetes keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,6 +14,8 @@ pub struct Quantity(i128);
 
 const ONE: i128 = 1_000_000_000;
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// From 10^-9 upwards, in steps of a thousand.
+const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a quantity")]
@@ -78,22 +84,14 @@ impl FromStr for Quantity {
 }
 
 /// A suffix as a factor and a power of ten.
-fn scale(suffix: &str) -> Option<(u128, i32)> {
+pub fn scale(suffix: &str) -> Option<(u128, i32)> {
     if let Some(index) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
         return Some((1024 << (10 * index), 0));
     }
-    let exponent = match suffix {
-        "n" => -9,
-        "u" => -6,
-        "m" => -3,
-        "" => 0,
-        "k" => 3,
-        "M" => 6,
-        "G" => 9,
-        "T" => 12,
-        "P" => 15,
-        "E" => 18,
-        _ => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+    let mut decimal = (-9..).step_by(3).zip(DECIMAL_SUFFIXES);
+    let exponent = match decimal.find(|(_, known)| *known == suffix) {
+        Some((exponent, _)) => exponent,
+        None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
     };
     Some((1, exponent))
 }

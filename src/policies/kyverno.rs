@@ -39,7 +39,6 @@ pub use load::{load, recognises};
 use matching::Matcher;
 use mutation::{Outcome, Step};
 use scope::{Run, Scope};
-pub(super) use units::Quantity;
 
 use super::{
     Finding, Request, Verdict, match_conditions::MatchConditions, request::with_namespace, source,

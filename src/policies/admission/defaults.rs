@@ -4,9 +4,11 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::pod::{self, CONTAINER_LISTS},
+    model::{
+        pod::{self, CONTAINER_LISTS},
+        quantity::Notation,
+    },
     patch::schema::{POD, Shape},
-    policies::kyverno::Quantity,
     text::json::Json,
 };
 
@@ -45,8 +47,8 @@ fn encode(value: &mut Value, shape: &Shape) {
             let text = amount
                 .as_str()
                 .map_or_else(|| amount.to_string(), str::to_owned);
-            if let Some(quantity) = Quantity::parse(&text) {
-                *amount = quantity.to_string().into();
+            if let Ok(quantity) = text.parse() {
+                *amount = Notation::of(&text).write(quantity).into();
             }
         }
         _ => {}
