@@ -67,23 +67,25 @@ struct Trial<'r> {
     failures: Vec<Failure<'r>>,
 }
 
+/// Drops the problems of `loaded` that one of `rules` mends, by adding a container or a volume.
+pub fn drop_mended<'r>(loaded: &mut Loaded, rules: impl IntoIterator<Item = &'r Definition>) {
+    let lacks = (loaded.problems.iter()).filter_map(|problem| problem.fault.unless_added.clone());
+    let mut lacks: BTreeSet<_> = lacks.map(|lack| *lack).collect();
+    for rule in rules {
+        if lacks.is_empty() {
+            break;
+        }
+        Added::by(rule).mend(&mut lacks);
+    }
+    loaded.problems.retain(|problem| {
+        (problem.fault.unless_added.as_deref()).is_none_or(|lack| lacks.contains(lack))
+    });
+}
+
 /// Adds to the problems of `loaded`, and drops those that another rule mends.
 /// `rules` are its own, which `is_new` tells, among any others that they will run with.
 pub fn review(loaded: &mut Loaded, rules: &RuleSet, is_new: impl Fn(&Rule) -> bool) {
-    if loaded
-        .problems
-        .iter()
-        .any(|problem| problem.fault.unless_added.is_some())
-    {
-        let added = Added::by(rules);
-        loaded.problems.retain(|problem| {
-            !problem
-                .fault
-                .unless_added
-                .as_deref()
-                .is_some_and(|one| added.has(one))
-        });
-    }
+    drop_mended(loaded, rules.all().iter().map(|rule| &**rule));
     let has_flaw: HashSet<_> = loaded
         .refusals()
         .map(|problem| problem.fault.rule.clone())
@@ -213,33 +215,31 @@ fn failing_action(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Opti
     Some((cause?, rule.required.is_empty() && !has_operations))
 }
 
-/// The containers and volumes that some rule may add.
+/// The containers and volumes that a rule may add.
 #[derive(Default)]
 struct Added {
-    named: BTreeSet<Addition>,
+    named: Vec<Addition>,
     /// An expression, a policy or `inherit` may add any.
     any_container: bool,
     any_volume: bool,
 }
 
 impl Added {
-    fn by(rules: &RuleSet) -> Self {
+    fn by(rule: &Definition) -> Self {
         let mut added = Self::default();
-        for rule in rules.all() {
-            for action in &rule.actions {
-                added.any_container |= matches!(action, Action::Policy(_));
-                added.any_volume |= match action {
-                    Action::Inherit(inherit) => inherit.volume_mounts.patterns().next().is_some(),
-                    action => matches!(action, Action::Policy(_)),
-                };
-            }
-            let caches = rule
-                .caches
-                .iter()
-                .map(|cache| format!("cache-{}", cache.pool.name));
-            added.named.extend(caches.map(Addition::Volume));
-            rule.outlines().for_each(|pod| added.note(&pod));
+        for action in &rule.actions {
+            added.any_container |= matches!(action, Action::Policy(_));
+            added.any_volume |= match action {
+                Action::Inherit(inherit) => inherit.volume_mounts.patterns().next().is_some(),
+                action => matches!(action, Action::Policy(_)),
+            };
         }
+        let caches = rule
+            .caches
+            .iter()
+            .map(|cache| format!("cache-{}", cache.pool.name));
+        added.named.extend(caches.map(Addition::Volume));
+        rule.outlines().for_each(|pod| added.note(&pod));
         added
     }
 
@@ -271,11 +271,15 @@ impl Added {
             .extend(with_images.map(name).map(Addition::Container));
     }
 
-    fn has(&self, addition: &Addition) -> bool {
-        self.named.contains(addition)
-            || match addition {
-                Addition::Container(_) => self.any_container,
-                Addition::Volume(_) => self.any_volume,
-            }
+    fn mend(&self, lacks: &mut BTreeSet<Addition>) {
+        for addition in &self.named {
+            lacks.remove(addition);
+        }
+        if self.any_container || self.any_volume {
+            lacks.retain(|lack| match lack {
+                Addition::Container(_) => !self.any_container,
+                Addition::Volume(_) => !self.any_volume,
+            });
+        }
     }
 }

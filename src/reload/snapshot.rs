@@ -64,17 +64,22 @@ impl Troubles {
 }
 
 impl Snapshot {
-    /// `groups` in place of the source `id` of `namespace`, among other rules that can meet them on a pod:
-    /// at most `limit` that have validations, and as many that have none.
-    pub fn rules_with(&self, id: &str, namespace: &str, groups: &[Group], limit: usize) -> RuleSet {
+    /// The groups of other sources that can meet the source `id` of `namespace` on a pod.
+    pub fn neighbours(&self, id: &str, namespace: &str) -> impl Iterator<Item = &Group> {
         let is_tenant = |namespace: &str| self.by_tenant.contains_key(namespace);
-        let can_meet = |group: &&Group| {
+        let can_meet = move |group: &&Group| {
             let own = group.namespace.as_deref().unwrap_or_default();
             own == namespace || !is_tenant(namespace) || !is_tenant(own)
         };
-        let sources = self.sources.iter().filter(|source| source.id != id);
+        let sources = self.sources.iter().filter(move |source| source.id != id);
+        sources.flat_map(|source| source.groups()).filter(can_meet)
+    }
+
+    /// `groups` in place of the source `id` of `namespace`, among the rules of its neighbours:
+    /// at most `limit` that have validations, and as many that have none.
+    pub fn rules_with(&self, id: &str, namespace: &str, groups: &[Group], limit: usize) -> RuleSet {
         let (mut others, mut taken) = (Vec::new(), [0, 0]);
-        for group in sources.flat_map(|source| source.groups()).filter(can_meet) {
+        for group in self.neighbours(id, namespace) {
             let chosen = group.rules.iter().filter(|rule| {
                 let taken = &mut taken[usize::from(rule.validations.is_some())];
                 *taken += 1;

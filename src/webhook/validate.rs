@@ -78,9 +78,12 @@ fn review(config_map: &ConfigMap, in_force: &Snapshot) -> Loaded {
     let mut loaded = rules::load_config_map(config_map);
     let id = config_map.id();
     // Any rule may add the volume or container that this ConfigMap lacks, and a refusal must be certain.
-    let is_certain = loaded.problems.iter().all(Problem::stands_alone);
-    let limit = if is_certain { MAX_COMPARED } else { usize::MAX };
-    let rules = in_force.rules_with(&id, &config_map.namespace, &loaded.groups, limit);
+    let neighbours = in_force.neighbours(&id, &config_map.namespace);
+    rehearsal::drop_mended(
+        &mut loaded,
+        neighbours.flat_map(|group| &group.rules).map(AsRef::as_ref),
+    );
+    let rules = in_force.rules_with(&id, &config_map.namespace, &loaded.groups, MAX_COMPARED);
     rehearsal::review(&mut loaded, &rules, |rule| *rule.source == id);
     loaded
 }
