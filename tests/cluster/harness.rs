@@ -28,7 +28,7 @@ mod wait;
 pub use api::{Admitted, Api};
 pub use chart::{NAMESPACE, render_chart};
 pub use cluster::{Cluster, Component};
-pub use fixtures::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, SCALE_SET_CRD, node, rules_config_map, yaml};
+pub use fixtures::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, arc_crd, node, rules_config_map, yaml};
 pub use image::{BUSYBOX, IMAGE};
 pub use podtailor::{Podtailor, Setup};
 pub use process::{Run, project_path};

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, fs};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, SCALE_SET_CRD, eventually, project_path,
-    yaml,
+    Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, arc_crd, eventually, project_path, yaml,
 };
 
 /// Each is a template, and the scale set that mounts it: the path that the hooks read, the mount, and the volume.
@@ -56,7 +55,7 @@ async fn add_scale_sets(cluster: &Cluster) {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata("runner-files"), "stringData": keys});
     cluster.create(&config_map).await;
     cluster.create(&secret).await;
-    cluster.apply_yaml(SCALE_SET_CRD).await;
+    cluster.apply_yaml(&arc_crd("AutoscalingRunnerSet")).await;
     for (name, path, mount, volume) in MOUNTED {
         let scale_set = yaml(&format!(
             "

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{doctor_says, fails, install, passes, report, rule_setting};
-use crate::harness::{Cluster, NAMESPACE, RUNNER_NAMESPACE, SCALE_SET_CRD, rules_config_map};
+use crate::harness::{Cluster, NAMESPACE, RUNNER_NAMESPACE, arc_crd, rules_config_map};
 
 #[tokio::test]
 async fn it_finds_rules_that_are_unseen_broken_or_name_what_is_not_there() {
@@ -177,7 +177,7 @@ rules:
 #[tokio::test]
 async fn it_finds_what_the_cluster_lacks_and_tries_each_rule() {
     let cluster = Cluster::start().await;
-    cluster.apply_yaml(SCALE_SET_CRD).await;
+    cluster.apply_yaml(&arc_crd("AutoscalingRunnerSet")).await;
     let values = json!({"runnerNamespaces": [RUNNER_NAMESPACE], "headroom": {"enabled": true}});
     let podtailor = install(&cluster, values, &[]).await;
     cluster.add_namespace("other").await;

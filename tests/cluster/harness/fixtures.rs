@@ -10,35 +10,26 @@ pub const RUNNER_NAMESPACE: &str = "arc-runners";
 pub const RUNNER_ACCOUNT: &str = "linux-large-gha-rs-kube-mode";
 
 /// Unlike ARC's it has no status subresource, so that one write makes a runner with a job.
-const RUNNER_CRD: &str = "
+/// One of ARC's `CustomResourceDefinition`s, with no schema.
+pub fn arc_crd(kind: &str) -> String {
+    let plural = kind.to_lowercase() + "s";
+    format!(
+        "
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: ephemeralrunners.actions.github.com}
+metadata: {{name: {plural}.actions.github.com}}
 spec:
   group: actions.github.com
   scope: Namespaced
-  names: {kind: EphemeralRunner, plural: ephemeralrunners}
+  names: {{kind: {kind}, plural: {plural}}}
   versions:
   - name: v1alpha1
     served: true
     storage: true
-    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-";
-
-pub const SCALE_SET_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: autoscalingrunnersets.actions.github.com}
-spec:
-  group: actions.github.com
-  scope: Namespaced
-  names: {kind: AutoscalingRunnerSet, plural: autoscalingrunnersets}
-  versions:
-  - name: v1alpha1
-    served: true
-    storage: true
-    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-";
+    schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}
+"
+    )
+}
 
 /// One YAML document.
 pub fn yaml(text: &str) -> Value {
@@ -141,7 +132,7 @@ subjects: [{{kind: ServiceAccount, name: {RUNNER_ACCOUNT}, namespace: {name}}}]
     /// A cluster starts with it. To test its absence, delete the `CustomResourceDefinition`
     /// `ephemeralrunners.actions.github.com`.
     pub async fn install_runner_crd(&self) {
-        self.apply_yaml(RUNNER_CRD).await;
+        self.apply_yaml(&arc_crd("EphemeralRunner")).await;
         let client = self.client();
         eventually("EphemeralRunners are served", async || {
             let list = hyper::Request::get("/apis/actions.github.com/v1alpha1/ephemeralrunners");
