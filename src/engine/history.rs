@@ -5,7 +5,10 @@ mod replay;
 #[cfg(test)]
 mod tests;
 
-use serde_json::{Value, json, value::to_raw_value};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 pub use self::replay::{Difference, Replayed, replay};
 use super::{Admission, Outcome, Status, Verdict};
@@ -60,7 +63,7 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) ->
         {
             for change in &mut changes {
                 secrets.scrub_value(&mut change.value);
-                change.path = secrets.scrub(&change.path);
+                secrets.scrub(&mut change.path);
             }
             // A step's variables are its workflow pod's, which are not at hand to be withheld.
             if kind == Kind::Workflow {
@@ -147,12 +150,10 @@ fn inputs(
         .flat_map(|rule| &rule.fingerprint.variables)
         .map(AsRef::as_ref)
         .collect();
-    let (mut pod, mut runner) = (admission.pod.clone(), facts.runner.known().map(Runner::pod));
+    let (mut pod, runner) = (admission.pod.clone(), facts.runner.known());
     detach(&mut pod);
     secrets.withhold(&mut pod, |name| read.contains(&name));
-    if let Some(runner) = &mut runner {
-        secrets.withhold(runner, |_| false);
-    }
+    secrets.extend(runner.into_iter().flat_map(Runner::private_values));
     let missing = |topic| match facts.gap(topic) {
         Some(Gap::Missing(reason)) => Some(reason.to_owned()),
         _ => None,
@@ -176,7 +177,7 @@ fn inputs(
         .map(|node| json!({"metadata": {"name": node.name, "labels": node.labels}}));
     Ok(Inputs {
         request: to_raw_value(&request)?,
-        runner: to_raw_value(&runner)?,
+        runner: RawValue::from_string(runner.map_or("null", Runner::withheld_pod).to_owned())?,
         node: to_raw_value(&node)?,
     })
 }
@@ -184,12 +185,19 @@ fn inputs(
 /// Searching for secrets takes time in the square of the size.
 fn is_small(pod: &Value) -> bool {
     let old_note = pod["metadata"]["annotations"][ANNOTATION].text();
-    bytes(&pod["spec"]) <= MAX_PART_BYTES && bytes(pod) - old_note.len() <= MAX_NOTE_BYTES
+    let spec = bytes(&pod["spec"]);
+    spec <= MAX_PART_BYTES && spec + bytes(&pod["metadata"]) - old_note.len() <= MAX_NOTE_BYTES
 }
 
 /// About the length of its JSON.
 fn bytes(value: &Value) -> usize {
-    let items = value.items().iter().map(bytes);
-    let entries = value.entries().map(|(key, value)| key.len() + bytes(value));
-    4 + value.text().len() + items.chain(entries).sum::<usize>()
+    4 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(bytes).sum(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| key.len() + bytes(value))
+            .sum(),
+        _ => 0,
+    }
 }

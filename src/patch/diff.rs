@@ -12,6 +12,7 @@ use crate::text::yaml::Trail;
 
 /// Room for `/spec/initContainers/0/volumeMounts/3`.
 const USUAL_PATH: usize = 48;
+const SHORT_LIST: usize = 3;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Operation<'a> {
@@ -40,31 +41,15 @@ impl<'a> Differ<'a> {
     }
 
     fn map(&mut self, old: &Map<String, Value>, new: &'a Map<String, Value>, at: &Trail<'_>) {
-        // Both are in order of key, so most entries are found with no search.
-        let (mut in_order, mut kept) = (old.iter().peekable(), 0);
-        for (key, new) in new {
-            let next = in_order.next_if(|(next, _)| *next == key);
-            match next.map(|(_, old)| old).or_else(|| old.get(key)) {
-                Some(old) => {
-                    kept += 1;
-                    self.value(old, new, &at.key(key));
-                }
-                None => self.emit("add", &at.key(key), Some(new)),
-            }
-        }
-        if kept < old.len() {
-            for key in old.keys().filter(|key| !new.contains_key(*key)) {
-                self.emit("remove", &at.key(key), None);
-            }
-        }
+        pair_fields(old, new, |key, old, new| match (old, new) {
+            (Some(old), Some(new)) => self.value(old, new, &at.key(key)),
+            (None, new) => self.emit("add", &at.key(key), new),
+            (_, None) => self.emit("remove", &at.key(key), None),
+        });
     }
 
     fn list(&mut self, old: &[Value], new: &'a [Value], at: &Trail<'_>) {
-        let mut index = old
-            .iter()
-            .zip(new)
-            .take_while(|(old, new)| old == new)
-            .count();
+        let mut index = same_at_start(old, new);
         for pair in line_up(&old[index..], &new[index..]) {
             let at = &at.index(index);
             match pair {
@@ -81,10 +66,15 @@ impl<'a> Differ<'a> {
     }
 
     fn emit(&mut self, op: &'static str, at: &Trail<'_>, value: Option<&'a Value>) {
-        let mut path = String::with_capacity(USUAL_PATH);
-        write_pointer(at, &mut path);
+        let path = pointer(at);
         self.0.push(Operation { op, path, value });
     }
+}
+
+pub fn pointer(at: &Trail<'_>) -> String {
+    let mut pointer = String::with_capacity(USUAL_PATH);
+    write_pointer(at, &mut pointer);
+    pointer
 }
 
 fn write_pointer(at: &Trail<'_>, pointer: &mut String) {
@@ -96,6 +86,33 @@ fn write_pointer(at: &Trail<'_>, pointer: &mut String) {
     write_pointer(parent, pointer);
     pointer.push('/');
     pointer.push_str(token.encoded());
+}
+
+/// Calls `each` with a key, its old value and its new one: for the keys of `new`, and then for those that it lost.
+pub fn pair_fields<'new>(
+    old: &Map<String, Value>,
+    new: &'new Map<String, Value>,
+    mut each: impl FnMut(&str, Option<&Value>, Option<&'new Value>),
+) {
+    // Both are in order of key, so most entries are found with no search.
+    let (mut in_order, mut kept) = (old.iter().peekable(), 0);
+    for (key, new) in new {
+        let next = in_order.next_if(|(next, _)| *next == key);
+        let old = next.map(|(_, old)| old).or_else(|| old.get(key));
+        kept += usize::from(old.is_some());
+        each(key, old, Some(new));
+    }
+    if kept < old.len() {
+        for (key, old) in old.iter().filter(|(key, _)| !new.contains_key(*key)) {
+            each(key, Some(old), None);
+        }
+    }
+}
+
+/// How many entries are equal before the first that differs.
+pub fn same_at_start(old: &[Value], new: &[Value]) -> usize {
+    let pairs = old.iter().zip(new);
+    pairs.take_while(|(old, new)| old == new).count()
 }
 
 pub enum Pair<'old, 'new> {
@@ -165,27 +182,33 @@ pub fn identity(entry: &Value) -> &Value {
 /// The entries of a list that have yet to be lined up.
 struct Rest<'a> {
     items: &'a [Value],
-    counts: HashMap<&'a Value, usize>,
+    /// Left out for a list so short that searching it is quicker than hashing.
+    counts: Option<HashMap<&'a Value, usize>>,
 }
 
 impl<'a> Rest<'a> {
     fn of(items: &'a [Value]) -> Self {
-        let mut counts = HashMap::new();
-        for item in items {
-            *counts.entry(identity(item)).or_default() += 1;
-        }
+        let counts = (items.len() > SHORT_LIST).then(|| {
+            let mut counts = HashMap::new();
+            for item in items {
+                *counts.entry(identity(item)).or_default() += 1;
+            }
+            counts
+        });
         Self { items, counts }
     }
 
     fn has(&self, entry: &Value) -> bool {
-        self.counts
-            .get(identity(entry))
-            .is_some_and(|count| *count > 0)
+        let wanted = identity(entry);
+        match &self.counts {
+            Some(counts) => counts.get(wanted).is_some_and(|count| *count > 0),
+            None => self.items.iter().any(|item| identity(item) == wanted),
+        }
     }
 
     fn advance(&mut self) {
-        if let Some(first) = self.items.split_off_first() {
-            self.counts
+        if let (Some(first), Some(counts)) = (self.items.split_off_first(), &mut self.counts) {
+            counts
                 .entry(identity(first))
                 .and_modify(|count| *count -= 1);
         }

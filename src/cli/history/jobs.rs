@@ -22,6 +22,7 @@ const HEADINGS: [&str; 9] = [
     "OUTCOME",
 ];
 const ROWS_IN_A_TABLE: u32 = 50;
+const PIPE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     if options.output == Some(Format::Json) {
         // Record by record, since a month of them may not fit in memory.
-        let (mut out, mut lead) = (BufWriter::new(io::stdout()), "[\n");
+        let (mut out, mut lead) = (BufWriter::with_capacity(PIPE_BYTES, io::stdout()), "[\n");
         let print = source.search(search, |entry| {
             Ok(write!(
                 out,

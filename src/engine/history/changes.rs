@@ -1,13 +1,12 @@
 //! What the rules changed, field by field, as a person would list it.
 
-use json_patch::jsonptr::Token;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     engine::Outcome,
     model::history::Change,
     patch::diff::{self, Pair},
-    text::json::Json,
+    text::{json::Json, yaml::Trail},
 };
 
 /// These only repeat what the record says in its own fields.
@@ -15,7 +14,7 @@ const OWN_ANNOTATIONS: &str = "/metadata/annotations/podtailor.dev~1";
 
 pub fn between(old: &Value, new: &Value, outcome: &Outcome<'_>) -> Vec<Change> {
     let mut changes = Vec::new();
-    walk(old, new, &mut String::new(), &mut |path, _, value| {
+    walk(old, new, &mut |path, _, value| {
         let writers = outcome.writers(path).into_iter();
         changes.push(Change {
             path: path.to_owned(),
@@ -27,57 +26,56 @@ pub fn between(old: &Value, new: &Value, outcome: &Outcome<'_>) -> Vec<Change> {
 }
 
 /// Calls `found` with the path, the old value and the new one, for each field or list entry that differs.
-pub fn walk(
+pub fn walk(old: &Value, new: &Value, found: &mut impl FnMut(&str, &Value, &Value)) {
+    compare(old, new, &Trail::Root, &mut |at, old, new| {
+        let path = diff::pointer(at);
+        if !path.starts_with(OWN_ANNOTATIONS) {
+            found(&path, old, new);
+        }
+    });
+}
+
+fn compare(
     old: &Value,
     new: &Value,
-    path: &mut String,
-    found: &mut impl FnMut(&str, &Value, &Value),
+    at: &Trail<'_>,
+    found: &mut impl FnMut(&Trail<'_>, &Value, &Value),
 ) {
-    if old == new || path.starts_with(OWN_ANNOTATIONS) {
-        return;
-    }
-    let length = path.len();
-    let enter = |path: &mut String, step: &str| {
-        path.truncate(length);
-        path.push('/');
-        path.push_str(Token::new(step).encoded());
-    };
     let is_keyed = |list: &Value| list.items().iter().all(Value::is_object);
     match new {
         Value::Object(map) if !map.is_empty() || old.is_object() => {
-            let removed = old.entries().filter(|(key, _)| !map.contains_key(*key));
-            for (key, _) in map.iter().chain(removed) {
-                enter(path, key);
-                walk(&old[key], &new[key], path, found);
-            }
+            diff::pair_fields(
+                old.as_object().unwrap_or(&Map::new()),
+                map,
+                |key, old, new| {
+                    let [old, new] = [old, new].map(|side| side.unwrap_or(&Value::Null));
+                    compare(old, new, &at.key(key), found);
+                },
+            );
         }
         Value::Array(items) if is_keyed(old) && is_keyed(new) => {
-            for pair in diff::line_up(old.items(), items) {
-                match pair {
+            let same = diff::same_at_start(old.items(), items);
+            for pair in diff::line_up(&old.items()[same..], &items[same..]) {
+                let (removed, added) = match pair {
                     Pair::Kept(old, new) => {
-                        enter(path, &name_of(new));
-                        walk(old, new, path, found);
+                        compare(old, new, &at.key(&name_of(new)), found);
+                        continue;
                     }
-                    Pair::Swapped(old, new) => {
-                        enter(path, &name_of(old));
-                        found(path, old, &Value::Null);
-                        enter(path, &name_of(new));
-                        found(path, &Value::Null, new);
-                    }
-                    Pair::Added(new) => {
-                        enter(path, &name_of(new));
-                        found(path, &Value::Null, new);
-                    }
-                    Pair::Removed(old) => {
-                        enter(path, &name_of(old));
-                        found(path, old, &Value::Null);
-                    }
+                    Pair::Swapped(old, new) => (Some(old), Some(new)),
+                    Pair::Added(new) => (None, Some(new)),
+                    Pair::Removed(old) => (Some(old), None),
+                };
+                if let Some(old) = removed {
+                    found(&at.key(&name_of(old)), old, &Value::Null);
+                }
+                if let Some(new) = added {
+                    found(&at.key(&name_of(new)), &Value::Null, new);
                 }
             }
         }
-        _ => found(path, old, new),
+        _ if old == new => {}
+        _ => found(at, old, new),
     }
-    path.truncate(length);
 }
 
 pub fn name_of(entry: &Value) -> String {

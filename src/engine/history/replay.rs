@@ -176,22 +176,17 @@ fn compare(record: &Record, then: &Admitted, arrived: &Value, outcome: &Outcome<
         (Verdict::Unchanged, _) => arrived,
     };
     let (mut unmatched, mut now) = (Vec::from_iter(&then.changes), Vec::new());
-    changes::walk(
-        arrived,
-        result,
-        &mut String::new(),
-        &mut |path, old, new| match unmatched
-            .iter()
-            .position(|change| change.path == path && change.value == *new)
-        {
-            Some(at) => drop(unmatched.remove(at)),
-            None => now.push(Difference {
-                path: path.to_owned(),
-                from: old.clone(),
-                to: new.clone(),
-            }),
-        },
-    );
+    changes::walk(arrived, result, &mut |path, old, new| match unmatched
+        .iter()
+        .position(|change| change.path == path && change.value == *new)
+    {
+        Some(at) => drop(unmatched.remove(at)),
+        None => now.push(Difference {
+            path: path.to_owned(),
+            from: old.clone(),
+            to: new.clone(),
+        }),
+    });
     for difference in &mut now {
         let is_its_own = |path: &str| path == difference.path || path.contains(WITHHELD);
         if let Some(at) = unmatched.iter().position(|change| is_its_own(&change.path)) {

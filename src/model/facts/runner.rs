@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::{pod, reservation::State},
+    model::{history::secrets, pod, reservation::State},
     text::json::Json,
 };
 
@@ -18,8 +18,11 @@ pub struct Runner {
     pub scale_set: Option<String>,
     pub node: Option<String>,
     pub has_reservation: bool,
-    /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
-    pod: Box<str>,
+    /// As JSON text, which takes a tenth of the memory of a tree. Few rules need it parsed.
+    /// Its private values are kept apart, so that job history can store the text as it is.
+    withheld_pod: Box<str>,
+    /// A JSON list.
+    private_values: Box<str>,
 }
 
 impl Runner {
@@ -39,6 +42,7 @@ impl Runner {
             annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
         }
         remove_credentials(&mut slim, name);
+        let private_values = Value::from(secrets::take(&mut slim, |_| false));
         let owned = |value: &Value| {
             value
                 .as_str()
@@ -52,12 +56,25 @@ impl Runner {
             scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
             node: owned(&pod["spec"]["nodeName"]),
             has_reservation: State::of(pod).is_some_and(State::is_reserved),
-            pod: slim.to_string().into(),
+            withheld_pod: slim.to_string().into(),
+            private_values: private_values.to_string().into(),
         }
     }
 
     pub fn pod(&self) -> Value {
-        serde_json::from_str(&self.pod).unwrap_or_default()
+        let mut pod = serde_json::from_str(&self.withheld_pod).unwrap_or_default();
+        secrets::put_back(&mut pod, self.private_values());
+        pod
+    }
+
+    /// The pod as JSON, less [`Self::private_values`].
+    pub fn withheld_pod(&self) -> &str {
+        &self.withheld_pod
+    }
+
+    /// The values of its variables, commands and arguments.
+    pub fn private_values(&self) -> Vec<String> {
+        serde_json::from_str(&self.private_values).unwrap_or_default()
     }
 }
 
@@ -92,4 +109,27 @@ fn remove_credentials(pod: &mut Value, runner: &str) {
             !secret_volumes.contains(&mount["name"]) && mount["mountPath"] != pod::TOKEN_MOUNT_PATH
         });
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_see_the_values_that_history_does_not() {
+        let container = json!({
+            "name": "runner",
+            "command": ["hunter2-command", ""],
+            "env": [
+                {"name": "CI", "value": "true"},
+                {"name": "LOOKALIKE", "value": secrets::WITHHELD},
+                {"name": "PROXY", "value": "hunter2-proxy"},
+            ],
+            "livenessProbe": {"httpGet": {"httpHeaders": [{"name": "Key", "value": "hunter2-key"}]}},
+        });
+        let spec = json!({"initContainers": [{"name": "init", "args": ["hunter2-init"]}], "containers": [container]});
+        let runner = Runner::of(&json!({"metadata": {"name": "one"}, "spec": spec}));
+        assert_eq!(runner.pod()["spec"], spec);
+        assert!(!runner.withheld_pod().contains("hunter2"));
+    }
 }

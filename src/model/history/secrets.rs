@@ -42,64 +42,27 @@ impl Secrets {
                 annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
             }
         }
-        pod::for_each_container(pod, |container| {
-            let is_job = container["name"] == pod::JOB_CONTAINER;
-            for variable in container.items_mut("env") {
-                let name = variable["name"].text();
-                let is_kept = (PUBLIC_VARIABLES.contains(&name) && variable["value"] == "true")
-                    || (is_job && is_read(name) && !looks_secret(name));
-                if let Some(value) = variable.get_mut("value").filter(|_| !is_kept) {
-                    self.take(value);
-                }
-            }
-            self.take_commands(container);
-        });
+        self.extend(take(pod, is_read));
+    }
+
+    pub fn extend(&mut self, values: impl IntoIterator<Item = String>) {
+        self.0.extend(values);
         self.0
             .sort_unstable_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         self.0.dedup();
     }
 
-    /// Probes and lifecycle hooks have commands and headers too.
-    fn take_commands(&mut self, value: &mut Value) {
-        for (key, value) in value.as_object_mut().into_iter().flatten() {
-            match (key.as_str(), value) {
-                ("command" | "args", Value::Array(words)) => {
-                    for word in words {
-                        self.take(word);
-                    }
-                }
-                ("httpHeaders", Value::Array(headers)) => {
-                    let values = headers
-                        .iter_mut()
-                        .filter_map(|header| header.get_mut("value"));
-                    values.for_each(|value| self.take(value));
-                }
-                (_, value) => self.take_commands(value),
-            }
-        }
-    }
-
-    fn take(&mut self, value: &mut Value) {
-        if let Value::String(text) = value
-            && !text.is_empty()
-        {
-            self.0.push(std::mem::replace(text, WITHHELD.to_owned()));
-        }
-    }
-
     /// For text that may quote the pod, such as a kubelet's message.
-    pub fn scrub(&self, text: &str) -> String {
+    pub fn scrub(&self, text: &mut String) {
         let sought = self
             .0
             .iter()
             .take_while(|secret| secret.len() >= MIN_SOUGHT);
-        sought.fold(text.to_owned(), |text, secret| {
+        for secret in sought {
             if text.contains(secret.as_str()) {
-                text.replace(secret.as_str(), WITHHELD)
-            } else {
-                text
+                *text = text.replace(secret.as_str(), WITHHELD);
             }
-        })
+        }
     }
 
     /// For a value that a rule may have copied from the pod. In a list, short values go too.
@@ -110,7 +73,7 @@ impl Secrets {
     fn scrub_within(&self, value: &mut Value, is_listed: bool) {
         match value {
             Value::String(text) if is_listed && self.0.contains(text) => WITHHELD.clone_into(text),
-            Value::String(text) => *text = self.scrub(text),
+            Value::String(text) => self.scrub(text),
             Value::Array(items) => items
                 .iter_mut()
                 .for_each(|item| self.scrub_within(item, true)),
@@ -120,6 +83,64 @@ impl Secrets {
                 }
             }
             _ => {}
+        }
+    }
+}
+
+/// Puts [`WITHHELD`] in place of each private value of the containers, and returns those values.
+pub fn take(pod: &mut Value, is_read: impl Fn(&str) -> bool) -> Vec<String> {
+    let mut taken = Vec::new();
+    each_private(pod, is_read, |text| {
+        taken.push(std::mem::replace(text, WITHHELD.to_owned()));
+    });
+    taken
+}
+
+/// Undoes a [`take`] that kept no variable for a rule.
+pub fn put_back(pod: &mut Value, taken: Vec<String>) {
+    let mut taken = taken.into_iter();
+    each_private(
+        pod,
+        |_| false,
+        |text| *text = taken.next().unwrap_or_default(),
+    );
+}
+
+fn each_private(
+    pod: &mut Value,
+    is_read: impl Fn(&str) -> bool,
+    mut each: impl FnMut(&mut String),
+) {
+    let mut each = |value: &mut Value| match value {
+        Value::String(text) if !text.is_empty() => each(text),
+        _ => {}
+    };
+    pod::for_each_container(pod, |container| {
+        let is_job = container["name"] == pod::JOB_CONTAINER;
+        for variable in container.items_mut("env") {
+            let name = variable["name"].text();
+            let is_kept = (PUBLIC_VARIABLES.contains(&name) && variable["value"] == "true")
+                || (is_job && is_read(name) && !looks_secret(name));
+            if let Some(value) = variable.get_mut("value").filter(|_| !is_kept) {
+                each(value);
+            }
+        }
+        each_word_of_commands(container, &mut each);
+    });
+}
+
+/// Probes and lifecycle hooks have commands and headers too.
+fn each_word_of_commands(value: &mut Value, each: &mut impl FnMut(&mut Value)) {
+    for (key, value) in value.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), value) {
+            ("command" | "args", Value::Array(words)) => words.iter_mut().for_each(&mut *each),
+            ("httpHeaders", Value::Array(headers)) => {
+                let values = headers
+                    .iter_mut()
+                    .filter_map(|header| header.get_mut("value"));
+                values.for_each(&mut *each);
+            }
+            (_, value) => each_word_of_commands(value, each),
         }
     }
 }

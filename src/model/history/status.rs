@@ -90,9 +90,12 @@ impl Status {
             is_over: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             finished_at: time(&job["terminated"]["finishedAt"]),
             // The runtime quotes a command that it cannot start.
-            trouble: trouble.map(|trouble| Trouble {
-                out_of_memory: trouble.out_of_memory,
-                ..Trouble::new(trouble.outcome, Secrets::of(pod).scrub(&trouble.reason))
+            trouble: trouble.map(|mut trouble| {
+                Secrets::of(pod).scrub(&mut trouble.reason);
+                Trouble {
+                    out_of_memory: trouble.out_of_memory,
+                    ..Trouble::new(trouble.outcome, trouble.reason)
+                }
             }),
         }
     }

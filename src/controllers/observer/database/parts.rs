@@ -75,6 +75,13 @@ impl Blanks {
             .query_row([id], |row| row.get(0))
             .optional()?;
         let marks = self.0.iter().zip(MARKS);
-        Ok(text.map(|text| marks.fold(text, |text, (name, mark)| text.replace(mark, name))))
+        let fill = |text: String, (name, mark): (&String, char)| {
+            if text.contains(mark) {
+                text.replace(mark, name)
+            } else {
+                text
+            }
+        };
+        Ok(text.map(|text| marks.fold(text, fill)))
     }
 }
