@@ -53,9 +53,7 @@ async fn main() {
         .collect();
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
 
-    // The image is `scratch` and this one file, linked as the Dockerfile links it.
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
-    harness::image::link_statically("dist", &program).await;
+    let program = harness::image::program().await;
     let megabytes = float(fs::metadata(&program).unwrap().len()) / 1e6;
     println!("The image");
     row(

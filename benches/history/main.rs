@@ -20,7 +20,7 @@ mod tests {
     pub mod observer;
 }
 
-use std::{env, fmt::Display, fs, time::Duration};
+use std::{env, fmt::Display, fs, path::PathBuf, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -30,7 +30,6 @@ use tests::{
 };
 use tokio::process::Command;
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_podtailor");
 /// The recording's, so that its review is this runner's.
 const RUNNER: &str = "linux-large-8kx2p-runner-m2v9c";
 const REVIEW: &str = include_str!("../../tests/recordings/hooks-0.8.1-workflow.json");
@@ -63,14 +62,17 @@ async fn main() {
         sizes.next().unwrap_or(5000),
     );
 
+    let program = harness::image::program().await;
+    let command = [program.to_str().unwrap()];
     let cluster = Cluster::start().await;
     let podtailor = Podtailor::setup()
+        .program(program.clone())
         .values(json!({"history": {"enabled": true}}))
         .start(&cluster)
         .await;
     podtailor.save_rules("rules", RULES).await;
     let database = cluster.dir().join("history.db");
-    let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
+    let observer = Observer::start(&cluster, &command, &database).await;
     let runner = Runner::named(RUNNER).create(&cluster).await;
     let pod = runner
         .create(&runner.recording("hooks-0.8.1-workflow"))
@@ -95,15 +97,15 @@ async fn main() {
     observer.kill().await;
 
     queries::multiply(&database, records);
-    queries::measure(&database, records).await;
-    measure_webhook(&cluster, &podtailor, &runner, running * 4).await;
+    queries::measure(&program, &database, records).await;
+    measure_webhook(program.clone(), &cluster, &podtailor, &runner, running * 4).await;
 
     // The copies come with their annotation.
     cluster
         .kubectl(&["delete", "mutatingwebhookconfiguration", "000-podtailor"])
         .await;
     podtailor.replica(0).kill();
-    let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
+    let observer = Observer::start(&cluster, &command, &database).await;
     start_copies(&cluster, &pod, running).await;
     println!("\nThe observer's peak memory, with {running} jobs running");
     row(
@@ -112,7 +114,7 @@ async fn main() {
         "at most 100 MiB",
     );
     observer.kill().await;
-    let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
+    let observer = Observer::start(&cluster, &command, &database).await;
     row(
         "after a restart",
         peak_memory(&observer, running).await,
@@ -178,7 +180,13 @@ async fn peak_memory(observer: &Observer, running: u32) -> String {
 }
 
 /// The rate of a replica with `--history`, beside one without.
-async fn measure_webhook(cluster: &Cluster, podtailor: &Podtailor, runner: &Runner, requests: u32) {
+async fn measure_webhook(
+    program: PathBuf,
+    cluster: &Cluster,
+    podtailor: &Podtailor,
+    runner: &Runner,
+    requests: u32,
+) {
     let body = cluster.dir().join("review.json");
     fs::write(
         &body,
@@ -188,7 +196,11 @@ async fn measure_webhook(cluster: &Cluster, podtailor: &Podtailor, runner: &Runn
         ),
     )
     .unwrap();
-    let plain = Podtailor::setup().by_url().start(cluster).await;
+    let plain = Podtailor::setup()
+        .program(program)
+        .by_url()
+        .start(cluster)
+        .await;
     let mut best = [0.0_f64; 2];
     for _ in 0..5 {
         for (best, replica) in best

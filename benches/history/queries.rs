@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{PROGRAM, RULES, harness::Run, row};
+use crate::{RULES, harness::Run, row};
 
 const SECONDS: u32 = 30 * 86_400 - 7200;
 const REPLAYED: u32 = 10_000;
@@ -49,14 +49,14 @@ pub fn multiply(database: &Path, records: u32) {
         .unwrap();
 }
 
-pub async fn measure(database: &Path, records: u32) {
+pub async fn measure(program: &Path, database: &Path, records: u32) {
     let rules = database.with_file_name("changed.yaml");
     fs::write(&rules, RULES.replace("4Gi", "8Gi")).unwrap();
     let timed = async |args: &[&str]| {
         let (mut times, mut output) = (Vec::new(), String::new());
         for _ in 0..3 {
             let started = Instant::now();
-            output = Command::new(PROGRAM)
+            output = Command::new(program)
                 .args(args)
                 .arg("--database")
                 .arg(database)

@@ -5,10 +5,8 @@ mod replay;
 #[cfg(test)]
 mod tests;
 
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
 
 pub use self::replay::{Difference, Replayed, replay};
 use super::{Admission, Outcome, Status, Verdict};
@@ -16,7 +14,7 @@ use crate::{
     model::{
         context::Read,
         facts::{Gap, Runner, Topic},
-        history::{ANNOTATION, Admitted, Inputs, MatchedRule, Note, Request, secrets::Secrets},
+        history::{ANNOTATION, Admitted, MatchedRule, Note, Request, secrets::Secrets},
         pod::Kind,
     },
     rules::{Rule, RuleSet},
@@ -78,7 +76,7 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) ->
         .map(|(key, value)| key.len() + value.text().len())
         .sum();
     let room = MAX_NOTE_BYTES.min(MAX_ANNOTATION_BYTES.saturating_sub(taken));
-    let fitting = |note: &Note| {
+    let fitting = |note: &Note<_>| {
         serde_json::to_string(note)
             .ok()
             .filter(|text| text.len() <= room)
@@ -133,11 +131,19 @@ fn matched((rule, status): &(&Rule, Status)) -> Option<MatchedRule> {
     })
 }
 
-fn inputs(
+/// Written as the JSON of [`Inputs`](crate::model::history::Inputs).
+#[derive(Serialize)]
+struct Inputs<'a> {
+    request: Request,
+    runner: Option<&'a RawValue>,
+    node: Option<Value>,
+}
+
+fn inputs<'a>(
     rules: &RuleSet,
-    admission: Admission<'_>,
+    admission: Admission<'a>,
     secrets: &mut Secrets,
-) -> serde_json::Result<Inputs> {
+) -> serde_json::Result<Inputs<'a>> {
     let Admission {
         facts,
         namespace,
@@ -176,9 +182,9 @@ fn inputs(
     let node = (facts.node.as_ref())
         .map(|node| json!({"metadata": {"name": node.name, "labels": node.labels}}));
     Ok(Inputs {
-        request: to_raw_value(&request)?,
-        runner: RawValue::from_string(runner.map_or("null", Runner::withheld_pod).to_owned())?,
-        node: to_raw_value(&node)?,
+        request,
+        runner: runner.map(Runner::withheld_pod),
+        node,
     })
 }
 

@@ -1,6 +1,10 @@
 //! What is kept of a runner pod.
 
-use serde_json::{Value, json};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::{
     model::{history::secrets, pod, reservation::State},
@@ -18,12 +22,32 @@ pub struct Runner {
     pub scale_set: Option<String>,
     pub node: Option<String>,
     pub has_reservation: bool,
-    /// As JSON text, which takes a tenth of the memory of a tree. Few rules need it parsed.
+    /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
     /// Its private values are kept apart, so that job history can store the text as it is.
-    withheld_pod: Box<str>,
-    /// A JSON list.
-    private_values: Box<str>,
+    withheld_pod: JsonText,
+    private_values: JsonText,
 }
+
+#[derive(Debug)]
+struct JsonText(Box<RawValue>);
+
+impl JsonText {
+    fn of(value: &impl Serialize) -> Self {
+        Self(to_raw_value(value).unwrap_or_default())
+    }
+
+    fn parse<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
+    }
+}
+
+impl PartialEq for JsonText {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl Eq for JsonText {}
 
 impl Runner {
     /// Keeps what rules can use, which the runner's credentials are not.
@@ -42,7 +66,7 @@ impl Runner {
             annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
         }
         remove_credentials(&mut slim, name);
-        let private_values = Value::from(secrets::take(&mut slim, |_| false));
+        let private_values = secrets::take(&mut slim, |_| false);
         let owned = |value: &Value| {
             value
                 .as_str()
@@ -56,25 +80,25 @@ impl Runner {
             scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
             node: owned(&pod["spec"]["nodeName"]),
             has_reservation: State::of(pod).is_some_and(State::is_reserved),
-            withheld_pod: slim.to_string().into(),
-            private_values: private_values.to_string().into(),
+            withheld_pod: JsonText::of(&slim),
+            private_values: JsonText::of(&private_values),
         }
     }
 
     pub fn pod(&self) -> Value {
-        let mut pod = serde_json::from_str(&self.withheld_pod).unwrap_or_default();
+        let mut pod = self.withheld_pod.parse();
         secrets::put_back(&mut pod, self.private_values());
         pod
     }
 
     /// The pod as JSON, less [`Self::private_values`].
-    pub fn withheld_pod(&self) -> &str {
-        &self.withheld_pod
+    pub fn withheld_pod(&self) -> &RawValue {
+        &self.withheld_pod.0
     }
 
     /// The values of its variables, commands and arguments.
     pub fn private_values(&self) -> Vec<String> {
-        serde_json::from_str(&self.private_values).unwrap_or_default()
+        self.private_values.parse()
     }
 }
 
@@ -130,6 +154,6 @@ mod tests {
         let spec = json!({"initContainers": [{"name": "init", "args": ["hunter2-init"]}], "containers": [container]});
         let runner = Runner::of(&json!({"metadata": {"name": "one"}, "spec": spec}));
         assert_eq!(runner.pod()["spec"], spec);
-        assert!(!runner.withheld_pod().contains("hunter2"));
+        assert!(!runner.withheld_pod().get().contains("hunter2"));
     }
 }

@@ -9,18 +9,20 @@ use crate::model::{digest::Digest, facts::Job, sizing::Decision};
 
 pub const ANNOTATION: &str = "podtailor.dev/history";
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Note {
+/// The webhook writes its inputs from the values that it has, and the observer reads them as [`Inputs`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Note<I = Inputs> {
     pub scale_set: Option<String>,
     pub job: Option<Job>,
     /// Why a rule refused the pod, as it may be logged.
     pub denial: Option<String>,
     pub admitted_at: Option<Timestamp>,
     pub sizing: Option<Decision>,
+    #[serde(default)]
     pub admission: Admitted,
     /// Left out for a pod that is too large.
-    pub inputs: Option<Inputs>,
+    pub inputs: Option<I>,
 }
 
 /// What the rules did.

@@ -35,10 +35,7 @@ async fn build() -> PathBuf {
     let work = tempfile::tempdir().unwrap();
     let stage = work.path().join("build");
     fs::create_dir(&stage).unwrap();
-    match env::var_os("PODTAILOR_STATIC_BINARY") {
-        Some(binary) => drop(fs::copy(binary, stage.join("podtailor")).unwrap()),
-        None => link_statically("dev", &stage.join("podtailor")).await,
-    }
+    static_binary("dev", &stage.join("podtailor")).await;
 
     let archive = Path::new(env!("CARGO_TARGET_TMPDIR")).join("image.tar");
     // buildah does not overwrite one.
@@ -65,9 +62,20 @@ async fn build() -> PathBuf {
     archive
 }
 
+/// The image's one file, for a benchmark.
+pub async fn program() -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
+    static_binary("dist", &program).await;
+    program
+}
+
 /// The Dockerfile's command on a given profile, writing to `output` so that the binary that other
-/// tests run stays in place.
-pub async fn link_statically(profile: &str, output: &Path) {
+/// tests run stays in place. `PODTAILOR_STATIC_BINARY` names a file to take instead.
+async fn static_binary(profile: &str, output: &Path) {
+    if let Some(binary) = env::var_os("PODTAILOR_STATIC_BINARY") {
+        fs::copy(binary, output).unwrap();
+        return;
+    }
     let mut cargo = Command::new(env!("CARGO"));
     // Cargo sets these for a test, and build scripts that watch them would all run again.
     for (name, _) in env::vars() {
