@@ -12,6 +12,7 @@ COPY src src
 # which cannot be static. Packed relocations save 0.7 MB of image and of memory, and need glibc 2.36.
 RUN cargo rustc --profile dist --locked --bin podtailor -- \
     -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs \
+    -C link-arg=-T.cargo/features-apart.ld \
     && cp target/dist/podtailor /podtailor
 
 FROM scratch

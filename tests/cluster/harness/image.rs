@@ -96,6 +96,7 @@ async fn static_binary(profile: &str, output: &Path) {
         ])
         .args(["-C", "target-feature=+crt-static", "-C", "strip=symbols"])
         .args(["-C", "link-arg=-Wl,-z,pack-relative-relocs"])
+        .args(["-C", "link-arg=-T.cargo/features-apart.ld"])
         .arg(format!("--emit=link={}", output.display()))
         .run()
         .await;
