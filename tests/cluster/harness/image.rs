@@ -62,7 +62,8 @@ async fn build() -> PathBuf {
     archive
 }
 
-/// The image's one file, for a benchmark.
+/// The image's one file.
+#[allow(dead_code, reason = "for the benchmarks")]
 pub async fn program() -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
     static_binary("dist", &program).await;
