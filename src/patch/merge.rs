@@ -144,7 +144,8 @@ impl Patch {
         match self {
             Self::Delete => *slot = Value::Null,
             Self::SetQuantity(value)
-                if !slot.is_null() && Quantity::of(slot) == Quantity::of(value) => {}
+                if slot == value
+                    || !slot.is_null() && Quantity::of(slot) == Quantity::of(value) => {}
             Self::Set(value) | Self::SetQuantity(value) => {
                 budget::keep(budget::weight(value))?;
                 *slot = value.clone();

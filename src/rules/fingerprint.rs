@@ -52,7 +52,7 @@ impl Fingerprint {
             ANCHORS.contains(&key) || key.strip_prefix(['<', '=']) == Some("(value)");
         match value {
             Value::String(text) if EXPRESSION_KEYS.contains(&key) => self.scan(text),
-            Value::String(text) => {
+            Value::String(text) if text.contains('{') => {
                 for rest in text.split("{{").skip(1) {
                     self.scan(rest.rsplit_once("}}").map_or(rest, |(inside, _)| inside));
                 }

@@ -1,6 +1,6 @@
 //! Pairs of rules that are each right alone, and get in each other's way on a pod that both match.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ struct Stakes {
     largest_requests: BTreeMap<String, Quantity>,
     smallest_limits: BTreeMap<String, Quantity>,
     /// The names of init containers, and of the others.
-    names: [Vec<String>; 2],
+    names: [BTreeSet<String>; 2],
 }
 
 pub fn find(rules: &RuleSet, is_new: impl Fn(&Rule) -> bool) -> Vec<Problem> {
@@ -37,9 +37,17 @@ pub fn find(rules: &RuleSet, is_new: impl Fn(&Rule) -> bool) -> Vec<Problem> {
         .all()
         .iter()
         .filter(|rule| !rule.is_audit() && !rule.denies());
-    let all: Vec<_> = acting
-        .map(|rule| (rule, is_new(rule), Stakes::of(rule)))
+    let mut all: Vec<_> = acting
+        .map(|rule| (rule, is_new(rule), Some(Stakes::of(rule))))
         .collect();
+    // What contradicts no rule at all need not be compared with each.
+    let mut together = Stakes::default();
+    for stakes in all.iter().filter_map(|(.., stakes)| stakes.as_ref()) {
+        together.add(stakes);
+    }
+    for (.., stakes) in &mut all {
+        stakes.take_if(|stakes| !stakes.conflict(&together));
+    }
     let new = all.iter().filter(|(_, is_new, _)| *is_new);
     let pairs = new.flat_map(|new| all.iter().map(move |other| (new, other)));
     let suspects = pairs
@@ -49,8 +57,8 @@ pub fn find(rules: &RuleSet, is_new: impl Fn(&Rule) -> bool) -> Vec<Problem> {
                 && (rule.owner != other.owner
                     || rule.validations.is_some()
                     || other.validations.is_some()
-                    || own.contradict(theirs)
-                    || theirs.contradict(own))
+                    || (own.as_ref().zip(theirs.as_ref()))
+                        .is_some_and(|(own, theirs)| own.conflict(theirs)))
                 && may_meet(rule, other)
         });
     let mut accounts = Accounts::new(Effort::Full);
@@ -182,26 +190,57 @@ impl Stakes {
                     Some((resource.clone(), Quantity::of(amount)?))
                 })
             };
-            for (resource, amount) in amounts("requests") {
-                let largest = self.largest_requests.entry(resource).or_insert(amount);
-                *largest = amount.max(*largest);
-            }
-            for (resource, amount) in amounts("limits") {
-                let smallest = self.smallest_limits.entry(resource).or_insert(amount);
-                *smallest = amount.min(*smallest);
-            }
+            self.note_amounts(amounts("requests"), amounts("limits"));
         }
     }
 
-    fn contradict(&self, other: &Self) -> bool {
-        let mut requests = self.largest_requests.iter();
-        requests.any(|(resource, request)| {
+    fn note_amounts(
+        &mut self,
+        requests: impl IntoIterator<Item = (String, Quantity)>,
+        limits: impl IntoIterator<Item = (String, Quantity)>,
+    ) {
+        for (resource, amount) in requests {
+            let largest = self.largest_requests.entry(resource).or_insert(amount);
+            *largest = amount.max(*largest);
+        }
+        for (resource, amount) in limits {
+            let smallest = self.smallest_limits.entry(resource).or_insert(amount);
+            *smallest = amount.min(*smallest);
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.note_amounts(
+            other.largest_requests.clone(),
+            other.smallest_limits.clone(),
+        );
+        for (own, theirs) in self.names.iter_mut().zip(&other.names) {
+            own.extend(theirs.iter().cloned());
+        }
+    }
+
+    /// It takes time in the size of `self`, however large `other` is.
+    fn conflict(&self, other: &Self) -> bool {
+        let is_over = |(resource, request)| {
             other
                 .smallest_limits
                 .get(resource)
                 .is_some_and(|limit| request > limit)
-        }) || self.names[0]
-            .iter()
-            .any(|name| other.names[1].contains(name))
+        };
+        let is_under = |(resource, limit)| {
+            other
+                .largest_requests
+                .get(resource)
+                .is_some_and(|request| request > limit)
+        };
+        let shares_a_name = |own: usize, theirs: usize| {
+            self.names[own]
+                .iter()
+                .any(|name| other.names[theirs].contains(name))
+        };
+        self.largest_requests.iter().any(is_over)
+            || self.smallest_limits.iter().any(is_under)
+            || shares_a_name(0, 1)
+            || shares_a_name(1, 0)
     }
 }
