@@ -13,9 +13,9 @@ use super::{
     store::{Scope, Source, Store, Trim, Unlisted},
     watch::Watches,
 };
-use crate::{
-    model::context::{Context, Read, Unread},
-    text::json::Json,
+use crate::model::{
+    context::{Context, Read, Unread},
+    pod,
 };
 
 /// Each takes a connection and up to 1 MiB, and a tenant chooses how many there are.
@@ -35,11 +35,7 @@ impl Trim for Object {
 
     fn trim(object: &Value) -> Option<Self> {
         let mut object = object.clone();
-        let metadata = object.make(&["metadata"]);
-        metadata.unset("managedFields");
-        if let Some(annotations) = metadata.get_mut("annotations") {
-            annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
-        }
+        pod::remove_apply_records(&mut object);
         Some(Self(object.into()))
     }
 }

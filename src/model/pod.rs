@@ -126,6 +126,16 @@ pub fn labels(object: &Value) -> BTreeMap<String, String> {
         .collect()
 }
 
+/// Removes `managedFields`, and the annotation in which kubectl repeats the whole object, secrets included.
+pub fn remove_apply_records(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata") {
+        metadata.unset("managedFields");
+        if let Some(annotations) = metadata.get_mut("annotations") {
+            annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
+        }
+    }
+}
+
 pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     CONTAINER_LISTS
         .into_iter()

@@ -61,10 +61,7 @@ impl Runner {
             .collect();
         let mut slim =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]});
-        // It repeats the whole pod, credentials included.
-        if let Some(annotations) = slim["metadata"].get_mut("annotations") {
-            annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
-        }
+        pod::remove_apply_records(&mut slim);
         remove_credentials(&mut slim, name);
         let private_values = secrets::take(&mut slim, |_| false);
         let owned = |value: &Value| {

@@ -35,13 +35,7 @@ impl Secrets {
 
     /// Takes the private values out of `pod`, but for those variables of the job container that a rule reads.
     pub fn withhold(&mut self, pod: &mut Value, is_read: impl Fn(&str) -> bool) {
-        if let Some(metadata) = pod.get_mut("metadata") {
-            metadata.unset("managedFields");
-            if let Some(annotations) = metadata.get_mut("annotations") {
-                // It repeats the whole pod.
-                annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
-            }
-        }
+        pod::remove_apply_records(pod);
         self.extend(take(pod, is_read));
     }
 
