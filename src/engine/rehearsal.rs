@@ -69,8 +69,9 @@ struct Trial<'r> {
 
 /// Drops the problems of `loaded` that one of `rules` mends, by adding a container or a volume.
 pub fn drop_mended<'r>(loaded: &mut Loaded, rules: impl IntoIterator<Item = &'r Definition>) {
-    let lacks = (loaded.problems.iter()).filter_map(|problem| problem.fault.unless_added.clone());
-    let mut lacks: BTreeSet<_> = lacks.map(|lack| *lack).collect();
+    let mut lacks: BTreeSet<_> = (loaded.problems.iter())
+        .filter_map(|problem| problem.fault.unless_added.as_deref().cloned())
+        .collect();
     for rule in rules {
         if lacks.is_empty() {
             break;

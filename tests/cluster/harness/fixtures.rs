@@ -9,8 +9,8 @@ pub const RUNNER_NAMESPACE: &str = "arc-runners";
 /// The service account of the recorded runner.
 pub const RUNNER_ACCOUNT: &str = "linux-large-gha-rs-kube-mode";
 
-/// Unlike ARC's it has no status subresource, so that one write makes a runner with a job.
-/// One of ARC's `CustomResourceDefinition`s, with no schema.
+/// One of ARC's `CustomResourceDefinition`s, with no schema. It has no status subresource either,
+/// so that one write makes a runner with a job.
 pub fn arc_crd(kind: &str) -> String {
     let plural = kind.to_lowercase() + "s";
     format!(
