@@ -3,17 +3,13 @@ WORKDIR /src
 # The dependencies get a layer of their own, which an edit of the source does not rebuild. They are
 # built for an empty program, since with LTO cargo would build them differently for a library.
 COPY Cargo.toml Cargo.lock ./
-COPY .cargo .cargo
 RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' >src/main.rs \
-    && cargo build --profile dist --locked --bin podtailor \
-    && cargo clean --profile dist --package podtailor && rm -r src
+    && cargo build --release --locked --bin podtailor \
+    && cargo clean --release --package podtailor && rm -r src
 COPY src src
-# Given this way, the flags reach only the final link, and spare the procedural macros,
-# which cannot be static. Packed relocations save 0.7 MB of image and of memory, and need glibc 2.36.
-RUN cargo rustc --profile dist --locked --bin podtailor -- \
-    -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs \
-    -C link-arg=-T.cargo/features-apart.ld \
-    && cp target/dist/podtailor /podtailor
+# Given this way, the flag reaches only the final link, and spares the procedural macros, which cannot be static.
+RUN cargo rustc --release --locked --bin podtailor -- -C target-feature=+crt-static \
+    && cp target/release/podtailor /podtailor
 
 FROM scratch
 LABEL org.opencontainers.image.title=podtailor org.opencontainers.image.licenses=Apache-2.0

@@ -88,8 +88,8 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --profile dist --locked
-      - run: release/command "$VERSION" target/dist/podtailor dist
+      - run: cargo build --release --locked
+      - run: release/command "$VERSION" target/release/podtailor dist
       - uses: actions/upload-artifact@v4
         with:
           name: command-${{ matrix.runner }}

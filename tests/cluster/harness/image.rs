@@ -66,7 +66,7 @@ async fn build() -> PathBuf {
 #[allow(dead_code, reason = "for the benchmarks")]
 pub async fn program() -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("podtailor-static");
-    static_binary("dist", &program).await;
+    static_binary("release", &program).await;
     program
 }
 
@@ -96,8 +96,6 @@ async fn static_binary(profile: &str, output: &Path) {
             "--",
         ])
         .args(["-C", "target-feature=+crt-static", "-C", "strip=symbols"])
-        .args(["-C", "link-arg=-Wl,-z,pack-relative-relocs"])
-        .args(["-C", "link-arg=-T.cargo/features-apart.ld"])
         .arg(format!("--emit=link={}", output.display()))
         .run()
         .await;
