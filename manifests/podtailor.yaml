@@ -7,7 +7,7 @@ metadata:
   name: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     pod-security.kubernetes.io/enforce: restricted
 ---
 # Source: podtailor/templates/disruption-budget.yaml
@@ -18,7 +18,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   # A replica that serves nothing must not hold up a node's drain.
@@ -36,7 +36,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: podtailor/templates/state.yaml
 apiVersion: v1
@@ -46,7 +46,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 type: Opaque
 ---
 # Source: podtailor/templates/rules.yaml
@@ -57,7 +57,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     podtailor.dev/rules: "true"
 data:
   rules.yaml: |
@@ -85,7 +85,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: podtailor/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -94,7 +94,7 @@ metadata:
   name: podtailor
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # Runners, their workflow pods, and the labels of their nodes.
   - apiGroups: [""]
@@ -129,7 +129,7 @@ metadata:
   name: podtailor
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor}
 subjects:
   - kind: ServiceAccount
@@ -144,7 +144,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # Rules.
   - apiGroups: [""]
@@ -169,7 +169,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podtailor}
 subjects:
   - kind: ServiceAccount
@@ -184,7 +184,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: podtailor
@@ -201,7 +201,7 @@ metadata:
   namespace: "podtailor"
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -244,7 +244,7 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: podtailor
-          image: "registry.example.com/podtailor:0.1.0"
+          image: "registry.example.com/podtailor:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -283,7 +283,7 @@ metadata:
   name: 000-podtailor
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -296,7 +296,7 @@ webhooks:
       matchExpressions:
         - {key: runner-pod, operator: Exists}
     admissionReviewVersions: [v1]
-    timeoutSeconds: 10
+    timeoutSeconds: 30
     clientConfig:
       service:
         name: podtailor
@@ -319,7 +319,7 @@ webhooks:
         - {key: actions-ephemeral-runner, operator: In, values: ["True"]}
         - {key: runner-pod, operator: DoesNotExist}
     admissionReviewVersions: [v1]
-    timeoutSeconds: 10
+    timeoutSeconds: 30
     clientConfig:
       service:
         name: podtailor
@@ -342,7 +342,7 @@ webhooks:
       matchExpressions:
         - {key: runner-pod, operator: Exists}
     admissionReviewVersions: [v1]
-    timeoutSeconds: 10
+    timeoutSeconds: 30
     clientConfig:
       service:
         name: podtailor
@@ -364,7 +364,7 @@ metadata:
   name: 000-podtailor
   labels:
     app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -375,7 +375,7 @@ webhooks:
     objectSelector:
       matchLabels: {podtailor.dev/rules: "true"}
     admissionReviewVersions: [v1]
-    timeoutSeconds: 10
+    timeoutSeconds: 30
     clientConfig:
       service:
         name: podtailor

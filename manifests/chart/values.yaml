@@ -22,11 +22,14 @@ rulesNamespaces: []
 # A label selector (matchLabels, matchExpressions). Each namespace that it selects counts as one of
 # rulesNamespaces, with no upgrade. podtailor is then allowed to list ConfigMaps in the whole cluster.
 rulesNamespaceSelector: {}
+# What the rules of those namespaces may also use: any of runners, headroom and caches.
+tenantsMay: []
 # Namespaces of runners, in which headroom and caches work. Rules need no such list.
 runnerNamespaces: []
 # Refuse a workflow pod that no rule matched.
 requireMatch: false
-# How long an admission waits for a runner or its job. Keep it below webhook.timeoutSeconds.
+# How long a rule that can do without the runner or its job waits for them. A rule that needs them
+# waits as long as webhook.timeoutSeconds allows.
 factTimeout: 5s
 # text or json.
 logFormat: text
@@ -85,7 +88,8 @@ webhook:
   # For workflow and step pods. Ignore lets them run unpatched while podtailor is down.
   failurePolicy: Fail
   reinvocationPolicy: Never
-  timeoutSeconds: 10
+  # Kubernetes' maximum, since a pod is refused if ARC has not reported its job by then.
+  timeoutSeconds: 30
   # Label selector expressions that narrow the namespaces whose pods are sent to podtailor.
   namespaceExpressions: []
   # Refuse a broken rules ConfigMap when it is saved.

@@ -63,6 +63,9 @@ spec:
             {{- with include "podtailor.tenantSelector" . }}
             - {{ print "--rules-namespace-selector=" . | quote }}
             {{- end }}
+            {{- with .Values.tenantsMay }}
+            - --tenants-may={{ join "," . }}
+            {{- end }}
             {{- range .Values.runnerNamespaces }}
             - --runner-namespace={{ . }}
             {{- end }}
