@@ -1,14 +1,5 @@
 # Rendered from the chart by manifests/render. Edit the chart, not this file.
----
-# Source: podtailor/templates/namespace.yaml
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: "podtailor"
-  labels:
-    app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.2.0
-    pod-security.kubernetes.io/enforce: restricted
+# Create the namespace podtailor first. It is not in here, so that deleting these objects leaves your rules.
 ---
 # Source: podtailor/templates/disruption-budget.yaml
 apiVersion: policy/v1
@@ -49,35 +40,10 @@ metadata:
     app.kubernetes.io/version: 0.2.0
 type: Opaque
 ---
-# Source: podtailor/templates/rules.yaml
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: podtailor-rules
-  namespace: "podtailor"
-  labels:
-    app.kubernetes.io/name: podtailor
-    app.kubernetes.io/version: 0.2.0
-    podtailor.dev/rules: "true"
-data:
-  rules.yaml: |
-    # Installing again resets this ConfigMap. Give its rules in the chart's value `rules`, or keep
-    # them in ConfigMaps of your own, in this namespace and with the label above. For example:
-    #
-    # rules:
-    # - name: default-size
-    #   mutate:
-    #     patchStrategicMerge:
-    #       spec:
-    #         containers:
-    #         - name: $job
-    #           resources: {requests: {cpu: 1, memory: 2Gi}}
-    rules: []
----
 # Source: podtailor/templates/state.yaml
 # podtailor fills in this ConfigMap, its Secret and its Lease. The chart creates them empty, so that
-# podtailor needs no grant to create ConfigMaps or Secrets, and an uninstall deletes all three.
-# They name no data, so applying them again leaves what podtailor wrote.
+# podtailor needs no grant to create ConfigMaps or Secrets. They name no data, so applying them
+# again leaves what podtailor wrote.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -86,6 +52,11 @@ metadata:
   labels:
     app.kubernetes.io/name: podtailor
     app.kubernetes.io/version: 0.2.0
+    podtailor.dev/keep: "true"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
 ---
 # Source: podtailor/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -287,7 +258,7 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
-  # The pods that the container hooks create: the only ones that an outage can hold up.
+  # The pods that the container hooks create.
   - name: workflow-pods.podtailor.dev
     failurePolicy: Fail
     rules:
@@ -310,8 +281,9 @@ webhooks:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: ["podtailor","kube-system"]
+  # ARC tries again to create a runner whose call failed, so its job waits and does not fail.
   - name: runner-pods.podtailor.dev
-    failurePolicy: Ignore
+    failurePolicy: Fail
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
     objectSelector:
@@ -335,7 +307,7 @@ webhooks:
           values: ["podtailor","kube-system"]
   # Hooks up to 0.7 run a container step as a Job, and label the Job but not its pod.
   - name: step-jobs.podtailor.dev
-    failurePolicy: Ignore
+    failurePolicy: Fail
     rules:
       - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
     objectSelector:

@@ -15,7 +15,7 @@ image:
 imagePullSecrets: []
 
 # The rules of the ConfigMap podtailor-rules: a list, or a file's text (--set-file rules=rules.yaml).
-# Any other ConfigMap with the label podtailor.dev/rules=true is read too.
+# With none, the chart has no such ConfigMap. Any other with the label podtailor.dev/rules=true is read too.
 rules: []
 # Namespaces whose own labelled ConfigMaps are read. Their rules reach only their own pods.
 rulesNamespaces: []
@@ -42,8 +42,13 @@ headroom:
   enabled: false
   # Empty means podtailor's default.
   placeholderImage: ""
-  # The Job that removes the scheduling gates from waiting runners after an uninstall.
-  # auto leaves it out of `helm template`. Under Argo CD, use always. Or never.
+  # Secrets for that image, as in a pod. Create them in the namespace podtailor-headroom.
+  imagePullSecrets: []
+  # The placeholders' user id, or none. Empty means 65535, and none on OpenShift.
+  placeholderUser: ""
+  # The Jobs that remove the scheduling gates from waiting runners, after an uninstall and after an
+  # upgrade that turns headroom off. auto leaves them out of `helm template`.
+  # Under Argo CD, use always. Or never.
   uninstallHook: auto
 
 caches:
@@ -58,8 +63,8 @@ history:
   enabled: false
   # How long a job's record is kept.
   retention: 30d
-  # At this size the database drops its oldest records. Keep it below storage.size.
-  maxSize: 4Gi
+  # At this size the database drops its oldest records. Empty means 80% of the volume.
+  maxSize: ""
   storage:
     # Keep the database in an emptyDir, which is lost with the pod, instead of a claim.
     emptyDir: false
@@ -85,8 +90,10 @@ context:
   configMapNamespaces: []
 
 webhook:
-  # For workflow and step pods. Ignore lets them run unpatched while podtailor is down.
+  # With Ignore, runners, workflow pods and steps run with no rule applied while podtailor is down.
   failurePolicy: Fail
+  # Another policy for runners. With Ignore, jobs that need no workflow pod go on during an outage.
+  runnerFailurePolicy: ""
   reinvocationPolicy: Never
   # Kubernetes' maximum, since a pod is refused if ARC has not reported its job by then.
   timeoutSeconds: 30
@@ -130,7 +137,8 @@ podSecurityContext:
 
 networkPolicy:
   enabled: false
-  # Who may call the webhook, as a NetworkPolicy's `from`: your API servers. Empty means anyone.
+  # Who may call the webhook besides the pods of kube-system, as a NetworkPolicy's `from`: the
+  # addresses of your control plane, or of your nodes. It must be given.
   webhookFrom: []
   # Who may read the metrics. Empty means anyone.
   metricsFrom: []
@@ -146,5 +154,6 @@ monitoring:
   # More labels for those three, by which your Prometheus or Grafana selects them.
   labels: {}
 
-# Render the Namespace too, for `helm template`. With `helm install`, use --create-namespace.
+# Render the Namespace too, for `helm template`. It outlives an uninstall.
+# With `helm install`, use --create-namespace.
 createNamespace: false

@@ -1,7 +1,4 @@
-{{/* Names are fixed: a cluster has one podtailor, and its grants are by name.
-
-     `helm upgrade --reuse-values` gives none of the defaults that are newer than the installed
-     chart. So read a new group of values as (.Values.group).key, which allows it to be absent. */}}
+{{/* Names are fixed: a cluster has one podtailor, and its grants are by name. */}}
 
 {{- define "podtailor.selectorLabels" -}}
 app.kubernetes.io/name: podtailor
@@ -29,6 +26,13 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* The same, for an object that holds users' data. Helm, Argo CD and Flux then never delete it,
+     and kubectl can leave it out by its label. Takes (list $ LABELS). */}}
+{{- define "podtailor.keptMetadata" -}}
+{{- $annotations := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" "kustomize.toolkit.fluxcd.io/prune" "disabled" -}}
+{{ include "podtailor.metadataWith" (list (first .) (merge (dict "podtailor.dev/keep" "true") (last .)) $annotations) }}
+{{- end }}
+
 {{/* The labels and annotations of a pod template. Takes (list $ SELECTOR_LABELS ANNOTATIONS). */}}
 {{- define "podtailor.podMetadata" -}}
 {{- $values := (first .).Values -}}
@@ -49,7 +53,7 @@ annotations:
 
 {{/* Whether a controller is on, so that the replicas elect a leader. */}}
 {{- define "podtailor.hasLeader" -}}
-{{ if or .Values.headroom.enabled .Values.caches.enabled (.Values.busyRunners).enabled }}true{{ end }}
+{{ if or .Values.headroom.enabled .Values.caches.enabled .Values.busyRunners.enabled }}true{{ end }}
 {{- end }}
 
 {{/* OpenShift gives each namespace a range of user ids, and refuses a pod that names another. */}}
@@ -57,13 +61,11 @@ annotations:
 {{ if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
 {{- end }}
 
-{{/* kubectl does not know Helm's hooks, and would run the uninstall Job at once. `lookup` finds
-     nothing under `helm template`, so by default the hook is left out of that output. */}}
-{{- define "podtailor.hasUninstallHook" -}}
-{{- $choice := .Values.headroom.uninstallHook | default "auto" }}
-{{- if and .Values.headroom.enabled (ne $choice "never") }}
-{{- if or (eq $choice "always") (lookup "v1" "Namespace" "" "kube-system") }}true{{ end }}
-{{- end }}
+{{/* Whether Helm deletes an object once this release does not render it. Takes (list $ ANNOTATIONS). */}}
+{{- define "podtailor.wouldBeDeleted" -}}
+{{- $release := (first .).Release }}{{ $annotations := last . }}
+{{- $owner := list (get $annotations "meta.helm.sh/release-namespace") (get $annotations "meta.helm.sh/release-name") }}
+{{- if and (deepEqual $owner (list $release.Namespace $release.Name)) (ne (get $annotations "helm.sh/resource-policy") "keep") }}true{{ end }}
 {{- end }}
 
 {{/* For the notes, and for `helm template`, which prints none. */}}
@@ -77,10 +79,10 @@ Kubernetes {{ $version }} cannot resize pods by default. Headroom still works, b
 {{/* rulesNamespaceSelector as a list of expressions, in JSON. */}}
 {{- define "podtailor.tenantExpressions" -}}
 {{- $expressions := list }}
-{{- range $key, $value := (.Values.rulesNamespaceSelector).matchLabels }}
+{{- range $key, $value := .Values.rulesNamespaceSelector.matchLabels }}
 {{- $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) }}
 {{- end }}
-{{- concat $expressions ((.Values.rulesNamespaceSelector).matchExpressions | default list) | default list | toJson }}
+{{- concat $expressions (.Values.rulesNamespaceSelector.matchExpressions | default list) | default list | toJson }}
 {{- end }}
 
 {{/* The same, as kubectl's --selector takes it; or nothing, where it has no expression. */}}

@@ -7,3 +7,16 @@
 {{- if and (include "podtailor.hasLeader" .) (not .Values.runnerNamespaces) }}
 {{- fail "headroom, caches and busyRunners work only in runnerNamespaces: list the namespaces of your runners there" }}
 {{- end }}
+
+{{- if .Values.networkPolicy.enabled }}
+{{- if not .Values.networkPolicy.webhookFrom }}
+{{- fail "networkPolicy.enabled needs networkPolicy.webhookFrom: give an ipBlock for the addresses of your control plane, or of your nodes" }}
+{{- end }}
+{{- range .Values.networkPolicy.webhookFrom }}
+{{- $selectsAllPods := and (hasKey . "namespaceSelector") (not (compact (concat (values (.namespaceSelector | default dict)) (values (.podSelector | default dict))))) }}
+{{- $selectsAllAddresses := and (hasSuffix "/0" (dig "ipBlock" "cidr" "" .)) (not (dig "ipBlock" "except" list .)) }}
+{{- if or (empty .) $selectsAllPods $selectsAllAddresses }}
+{{- fail (printf "networkPolicy.webhookFrom has %s, which admits everybody: name only your control plane or your nodes" (toJson .)) }}
+{{- end }}
+{{- end }}
+{{- end }}

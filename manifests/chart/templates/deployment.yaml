@@ -77,14 +77,22 @@ spec:
             {{- with .Values.headroom.placeholderImage }}
             - --placeholder-image={{ . }}
             {{- end }}
+            {{- range .Values.headroom.imagePullSecrets }}
+            - --placeholder-pull-secret={{ .name }}
+            {{- end }}
+            {{- if .Values.headroom.placeholderUser }}
+            - --placeholder-user={{ toJson .Values.headroom.placeholderUser | trimAll "\"" }}
+            {{- else if include "podtailor.isOpenShift" . }}
+            - --placeholder-user=none
+            {{- end }}
             {{- end }}
             {{- if .Values.caches.enabled }}
             - --caches
             {{- end }}
-            {{- if (.Values.busyRunners).enabled }}
+            {{- if .Values.busyRunners.enabled }}
             - --busy-runners
             {{- end }}
-            {{- if (.Values.history).enabled }}
+            {{- if .Values.history.enabled }}
             - --history
             {{- end }}
             {{- if $mountsCertificate }}

@@ -1,4 +1,4 @@
-{{- if (.Values.networkPolicy).enabled }}
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -12,10 +12,11 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - ports: [{port: {{ .Values.port }}}]
-      {{- with .Values.networkPolicy.webhookFrom }}
       from:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        # An API server that tunnels, as by konnectivity, arrives from a pod there.
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+        {{- toYaml .Values.networkPolicy.webhookFrom | nindent 8 }}
     - ports: [{port: {{ .Values.adminPort }}}]
       {{- with .Values.networkPolicy.metricsFrom }}
       from:
@@ -24,7 +25,7 @@ spec:
   # podtailor connects only to the API server, and by its address, so it needs no DNS.
   egress:
     - ports:
-        {{- range .Values.networkPolicy.apiServerPorts | default (list 443 6443) }}
+        {{- range .Values.networkPolicy.apiServerPorts }}
         - port: {{ . }}
         {{- end }}
 {{- end }}

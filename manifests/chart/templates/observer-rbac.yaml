@@ -1,5 +1,5 @@
-{{- if (.Values.history).enabled }}
-{{- $source := .Values.history.usageSource | default "metrics-api" -}}
+{{- if .Values.history.enabled }}
+{{- $source := .Values.history.usageSource -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

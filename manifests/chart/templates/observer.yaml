@@ -1,7 +1,6 @@
-{{- if (.Values.history).enabled }}
+{{- if .Values.history.enabled }}
 {{- $history := .Values.history }}
-{{- $storage := $history.storage | default dict }}
-{{- $size := $storage.size | default "5Gi" }}
+{{- $storage := $history.storage }}
 {{- $selector := dict "app.kubernetes.io/name" "podtailor" "app.kubernetes.io/component" "observer" }}
 {{- $annotations := dict }}
 {{- with $history.kubeletCA }}
@@ -44,9 +43,9 @@ spec:
             - observe
             - --namespace={{ .Release.Namespace }}
             - --database=/var/lib/podtailor/history.db
-            - --retention={{ $history.retention | default "30d" }}
-            - --max-size={{ $history.maxSize | default "4Gi" }}
-            - --usage-source={{ $history.usageSource | default "metrics-api" }}
+            - --retention={{ $history.retention }}
+            - --max-size={{ include "podtailor.historyMaxSize" . }}
+            - --usage-source={{ $history.usageSource }}
             - --admin-listen={{ .Values.listenAddress }}:{{ .Values.adminPort }}
             - --query-port={{ add1 .Values.adminPort }}
             - --log-format={{ .Values.logFormat }}
@@ -87,7 +86,7 @@ spec:
       volumes:
         - name: history
           {{- if $storage.emptyDir }}
-          emptyDir: {sizeLimit: {{ $size | quote }}}
+          emptyDir: {sizeLimit: {{ $storage.size | quote }}}
           {{- else }}
           persistentVolumeClaim: {claimName: {{ $storage.existingClaim | default "podtailor-history" | quote }}}
           {{- end }}
@@ -115,14 +114,14 @@ kind: PersistentVolumeClaim
 metadata:
   name: podtailor-history
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "podtailor.metadataWith" (list $ dict (dict "helm.sh/resource-policy" "keep")) | nindent 2 }}
+  {{- include "podtailor.keptMetadata" (list $ dict) | nindent 2 }}
 spec:
   accessModes: [ReadWriteOnce]
   {{- with $storage.storageClassName }}
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ $size | quote }}}
+    requests: {storage: {{ $storage.size | quote }}}
 {{- end }}
 {{- with $history.kubeletCA }}
 ---

@@ -27,7 +27,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  {{- if ne (toString (.Values.context).namespaces) "false" }}
+  {{- if .Values.context.namespaces }}
   # Rules that select by the labels of a pod's namespace.
   - apiGroups: [""]
     resources: [namespaces]
@@ -99,10 +99,10 @@ subjects:
 {{- range without .Values.rulesNamespaces .Release.Namespace }}
 {{ include "podtailor.role" (list $ "podtailor-rules" . $readConfigMaps) }}
 {{- end }}
-{{- range without ((.Values.context).configMapNamespaces | default list) .Release.Namespace }}
+{{- range without (.Values.context.configMapNamespaces | default list) .Release.Namespace }}
 {{ include "podtailor.role" (list $ "podtailor-context" . $readConfigMaps) }}
 {{- end }}
-{{- if (.Values.busyRunners).enabled }}
+{{- if .Values.busyRunners.enabled }}
 {{- $labelRunners := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch")) }}
 {{- range .Values.runnerNamespaces }}
 {{ include "podtailor.role" (list $ "podtailor-busy-runners" . $labelRunners) }}

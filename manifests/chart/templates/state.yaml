@@ -1,12 +1,12 @@
 # podtailor fills in this ConfigMap, its Secret and its Lease. The chart creates them empty, so that
-# podtailor needs no grant to create ConfigMaps or Secrets, and an uninstall deletes all three.
-# They name no data, so applying them again leaves what podtailor wrote.
+# podtailor needs no grant to create ConfigMaps or Secrets. They name no data, so applying them
+# again leaves what podtailor wrote.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: podtailor-last-good
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "podtailor.metadata" . | nindent 2 }}
+  {{- include "podtailor.keptMetadata" (list . dict) | nindent 2 }}
 {{- if eq .Values.tls.source "podtailor" }}
 ---
 apiVersion: v1

@@ -3,7 +3,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- include "podtailor.registrationMetadata" . | nindent 2 }}
 webhooks:
-  # The pods that the container hooks create: the only ones that an outage can hold up.
+  # The pods that the container hooks create.
   - name: workflow-pods.podtailor.dev
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     rules:
@@ -12,8 +12,9 @@ webhooks:
       matchExpressions:
         - {key: runner-pod, operator: Exists}
     {{- include "podtailor.mutation" . | nindent 4 }}
+  # ARC tries again to create a runner whose call failed, so its job waits and does not fail.
   - name: runner-pods.podtailor.dev
-    failurePolicy: Ignore
+    failurePolicy: {{ .Values.webhook.runnerFailurePolicy | default .Values.webhook.failurePolicy }}
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
     objectSelector:
@@ -23,7 +24,7 @@ webhooks:
     {{- include "podtailor.mutation" . | nindent 4 }}
   # Hooks up to 0.7 run a container step as a Job, and label the Job but not its pod.
   - name: step-jobs.podtailor.dev
-    failurePolicy: Ignore
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     rules:
       - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs], scope: Namespaced}
     objectSelector:
