@@ -20,7 +20,7 @@ use std::time::Duration;
 use axum::Router;
 use prometheus_client::registry::Registry;
 use rustls::server::ResolvesServerCert;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -30,14 +30,17 @@ pub use self::body::Body;
 use self::connection::Site;
 use crate::runtime::Readiness;
 
-/// The API server needs one for each admission in flight. With the admin port's, this stays inside
-/// the 1,024 file descriptors that some container runtimes allow.
-const WEBHOOK_CONNECTIONS: usize = 512;
+/// The API server needs one for each admission in flight: 1,024 that wait for ARC, and 512 others.
+const WEBHOOK_CONNECTIONS: usize = 1536;
 /// For the kubelet and a few scrapers.
 const ADMIN_CONNECTIONS: usize = 64;
-/// Longer than an admission's default deadline of 10 s; with the default delay, well inside a pod's
-/// default grace period of 30 s.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// The kernel drops a connection that finds its queue full, and the client tries again only after
+/// a second. This holds a burst of all the connections that are served.
+const BACKLOG: u32 = 2048;
+/// For every connection, with room for the watches. Some container runtimes start a process with 1,024.
+const FILE_DESCRIPTORS: u64 = 4096;
+/// The longest deadline that an admission can have.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 #[group(id = "server")]
@@ -102,8 +105,9 @@ pub async fn run(
 ) -> Result<(), Error> {
     let tls = tls::acceptor(certificate, options.tls_client_ca.as_deref())?;
     let mut signals = Signals::new().map_err(Error::Signals)?;
-    let (webhook_socket, webhook_address) = bind(options.listen, "--listen").await?;
-    let (admin_socket, admin_address) = bind(options.admin_listen, "--admin-listen").await?;
+    raise_descriptor_limit();
+    let (webhook_socket, webhook_address) = bind(options.listen, "--listen")?;
+    let (admin_socket, admin_address) = bind(options.admin_listen, "--admin-listen")?;
     info!(webhook = %webhook_address, admin = %admin_address, "listening");
 
     let draining = CancellationToken::new();
@@ -149,15 +153,33 @@ async fn drain_after(delay: Duration, draining: &CancellationToken) {
     warn!("closing connections that are still busy after {DRAIN_TIMEOUT:?}");
 }
 
-async fn bind(address: SocketAddr, flag: &'static str) -> Result<(TcpListener, SocketAddr), Error> {
-    let failed = |source| Error::Bind {
+fn raise_descriptor_limit() {
+    match rlimit::increase_nofile_limit(FILE_DESCRIPTORS) {
+        Ok(limit) if limit >= FILE_DESCRIPTORS => {}
+        Ok(limit) => warn!(
+            limit,
+            "a burst of pods may use up the open files; raise their hard limit to {FILE_DESCRIPTORS}"
+        ),
+        Err(error) => warn!(%error, "cannot raise the limit on open files to {FILE_DESCRIPTORS}"),
+    }
+}
+
+fn bind(address: SocketAddr, flag: &'static str) -> Result<(TcpListener, SocketAddr), Error> {
+    let listen = || {
+        let socket = match address {
+            SocketAddr::V4(_) => TcpSocket::new_v4(),
+            SocketAddr::V6(_) => TcpSocket::new_v6(),
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let bound = socket.local_addr()?;
+        Ok((socket.listen(BACKLOG)?, bound))
+    };
+    listen().map_err(|source| Error::Bind {
         address,
         flag,
         source,
-    };
-    let socket = TcpListener::bind(address).await.map_err(failed)?;
-    let bound = socket.local_addr().map_err(failed)?;
-    Ok((socket, bound))
+    })
 }
 
 struct Signals {

@@ -10,21 +10,46 @@ use futures::TryStreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::occupancy::InFlight;
+use super::{WEBHOOK_CONNECTIONS, occupancy::InFlight};
 
 const MIB: u32 = 1024 * 1024;
 /// A review holds at most two objects of 3 MiB each. The rest is for its envelope.
 const MAX_BYTES: u32 = 7 * MIB;
-/// Several times the review of an ordinary pod. HTTP/1.1 has one request to a connection, so the
-/// limit on connections already bounds the memory of bodies up to this size. They need no share of
-/// the budget, and so whoever uses that up cannot keep ordinary pods out.
-const ORDINARY_BYTES: u32 = 64 * 1024;
+/// Several times the review of an ordinary pod. Bodies up to this size are limited by their number.
+/// They need no share of the budget, and so whoever uses that up cannot keep ordinary pods out.
+const ORDINARY_BYTES: u32 = 32 * 1024;
 /// For all other bodies together: an eighth of a 256 MiB container, since parsing multiplies it.
 const BUDGET_BYTES: u32 = 32 * MIB;
 /// The API server has the whole body in hand before it calls.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES as usize);
+static BUDGET: Budget = Budget::new(BUDGET_BYTES, WEBHOOK_CONNECTIONS);
+
+struct Budget {
+    large_bytes: Semaphore,
+    /// Ordinary bodies over HTTP/2. With HTTP/1.1, the limit on connections already counts them.
+    streams: Semaphore,
+}
+
+impl Budget {
+    const fn new(large_bytes: u32, streams: usize) -> Self {
+        Self {
+            large_bytes: Semaphore::const_new(large_bytes as usize),
+            streams: Semaphore::const_new(streams),
+        }
+    }
+
+    fn share(&self, size: u32, version: Version) -> Result<Option<SemaphorePermit<'_>>, Error> {
+        let share = if size > ORDINARY_BYTES {
+            self.large_bytes.try_acquire_many(size)
+        } else if version == Version::HTTP_2 {
+            self.streams.try_acquire()
+        } else {
+            return Ok(None);
+        };
+        share.map(Some).map_err(|_| Error::Busy)
+    }
+}
 
 /// A request's whole body. It counts against the memory for requests in flight until the last
 /// clone or slice of the bytes is dropped.
@@ -36,7 +61,7 @@ pub enum Error {
     TooLarge,
     #[error("the request's body did not arrive within {TIMEOUT:?}")]
     TooSlow,
-    #[error("requests in flight already fill the {} MiB kept for them", BUDGET_BYTES / MIB)]
+    #[error("requests in flight already fill the memory that is kept for them")]
     Busy,
     #[error("cannot read the request's body: {0}")]
     Read(#[from] axum::Error),
@@ -67,18 +92,15 @@ impl IntoResponse for Error {
     }
 }
 
-async fn read(request: Request, budget: &'static Semaphore) -> Result<Bytes, Error> {
-    let multiplexed = request.version() == Version::HTTP_2;
+async fn read(request: Request, budget: &'static Budget) -> Result<Bytes, Error> {
+    let version = request.version();
     let body = request.into_body();
     let declared = body.size_hint().exact();
     let size = u32::try_from(declared.unwrap_or(MAX_BYTES.into()))
         .ok()
         .filter(|size| *size <= MAX_BYTES)
         .ok_or(Error::TooLarge)?;
-    let share = (multiplexed || size > ORDINARY_BYTES)
-        .then(|| budget.try_acquire_many(size.max(ORDINARY_BYTES)))
-        .transpose()
-        .map_err(|_| Error::Busy)?;
+    let share = budget.share(size, version)?;
 
     let bytes = timeout(TIMEOUT, collect(body, size as usize)).await;
     let bytes = bytes.map_err(|_| Error::TooSlow)??;
@@ -148,7 +170,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stalled_body_gives_its_share_back() {
-        static ROOM: Semaphore = Semaphore::const_new(MAX_BYTES as usize);
+        static ROOM: Budget = Budget::new(MAX_BYTES, 0);
         let stalled = mebibytes().take(1).chain(stream::pending());
         let request = Request::new(axum::body::Body::from_stream(stalled));
         assert!(matches!(read(request, &ROOM).await, Err(Error::TooSlow)));
@@ -157,14 +179,18 @@ mod tests {
 
     #[tokio::test]
     async fn a_body_holds_its_share_until_dropped_and_never_keeps_an_ordinary_one_out() {
-        static ROOM: Semaphore = Semaphore::const_new(MIB as usize);
+        static ROOM: Budget = Budget::new(MIB, 1);
         let held = read(sized(MIB), &ROOM).await.unwrap();
         assert!(matches!(read(sized(MIB), &ROOM).await, Err(Error::Busy)));
         assert!(read(sized(ORDINARY_BYTES), &ROOM).await.is_ok());
 
-        let mut multiplexed = sized(1);
-        *multiplexed.version_mut() = Version::HTTP_2;
-        assert!(matches!(read(multiplexed, &ROOM).await, Err(Error::Busy)));
+        let multiplexed = || {
+            let mut request = sized(ORDINARY_BYTES);
+            *request.version_mut() = Version::HTTP_2;
+            read(request, &ROOM)
+        };
+        let _only_stream = multiplexed().await.unwrap();
+        assert!(matches!(multiplexed().await, Err(Error::Busy)));
 
         drop(held);
         assert!(read(sized(MIB), &ROOM).await.is_ok());

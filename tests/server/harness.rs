@@ -105,7 +105,10 @@ impl Process {
     pub fn spawn(dir: TempDir, args: &[&str]) -> Self {
         fs::write(dir.path().join("rules.yaml"), RULES).unwrap();
         let log = File::create(dir.path().join("log")).unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_podtailor"))
+        let child = Command::new("/bin/sh")
+            // Some container runtimes start a process with this limit on open files.
+            .args(["-c", r#"ulimit -S -n 1024 && exec "$0" "$@""#])
+            .arg(env!("CARGO_BIN_EXE_podtailor"))
             .args(["serve", "--rules=rules.yaml", "--log-format=json"])
             .args(args)
             .current_dir(dir.path())

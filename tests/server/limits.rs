@@ -14,7 +14,7 @@ use crate::harness::{
 };
 
 const MIB: usize = 1024 * 1024;
-const CONNECTION_LIMIT: usize = 512;
+const CONNECTION_LIMIT: usize = 1536;
 
 #[tokio::test]
 async fn a_review_with_two_objects_of_the_largest_size_is_answered() {
@@ -95,6 +95,7 @@ async fn large_bodies_that_fill_their_memory_keep_out_only_other_large_ones() {
 
 #[tokio::test]
 async fn idle_connections_up_to_the_limit_do_not_lock_a_newcomer_out() {
+    rlimit::increase_nofile_limit(4096).unwrap();
     let server = Server::start(&[]).await;
     let mut idle = Vec::new();
     for _ in 0..CONNECTION_LIMIT {

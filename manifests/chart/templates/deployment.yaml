@@ -24,7 +24,8 @@ spec:
       # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
       enableServiceLinks: false
       # Shutting down takes up to 20 s: 5 for the endpoints to follow, and 15 to drain.
-      terminationGracePeriodSeconds: 30
+      # The shutdown delay, and then the longest that an admission can wait.
+      terminationGracePeriodSeconds: 40
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
