@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Need, Subject, accounts::Accounts, journal::Journal};
 use crate::{
     model::{
-        facts::{Gap, Topic},
+        facts::{Gap, Job, Topic},
         pod::{self, Kind},
     },
     patch::writes::Writes,
@@ -33,9 +33,17 @@ pub struct Want {
 }
 
 impl Want {
-    /// The form in which keys are stored and compared: SHA-256, in hex.
+    /// The form in which keys are stored and compared.
+    ///
+    /// Release 0.1 hashed the bare text, and its claims may hold what a pull request left there.
+    /// No text has the byte 0xff, so no key can reach them.
     pub fn digest(key: &str) -> String {
-        let digest = digest::digest(&digest::SHA256, key.as_bytes());
+        Self::sha256(&[&[0xff], key.as_bytes()].concat())
+    }
+
+    /// In hex.
+    pub fn sha256(bytes: &[u8]) -> String {
+        let digest = digest::digest(&digest::SHA256, bytes);
         digest.as_ref().iter().fold(String::new(), |mut hex, byte| {
             write!(hex, "{byte:02x}").ok();
             hex
@@ -220,14 +228,15 @@ fn note(pod: &mut Value, annotation: &str, entries: &[String]) {
     }
 }
 
-/// A claim is taken in the runner's name, so the runner is needed whatever the key reads.
+/// The rule's key, within the job's scale set and apart for pull requests. No rule can leave those out,
+/// since a job trusts whatever the last one left on its volume.
 fn key(cache: &Cache, subject: &Subject<'_>) -> Result<Result<String, String>, Need> {
     for topic in cache
         .key
         .variables()
         .iter()
         .filter_map(|&variable| subject.topic(variable))
-        .chain([Topic::Runner])
+        .chain([Topic::Runner, Topic::ScaleSet, Topic::Job])
     {
         match subject.facts.gap(topic) {
             Some(Gap::Pending) => return Err(Need::Fact(topic)),
@@ -242,9 +251,14 @@ fn key(cache: &Cache, subject: &Subject<'_>) -> Result<Result<String, String>, N
             None => {}
         }
     }
+    // The name is a label's value, which has no slash or space, so no key can pass for another scope.
+    let scale_set = subject.facts.scale_set().unwrap_or_default();
+    let is_pull_request = subject.facts.job.known().is_some_and(Job::is_pull_request);
+    let origin = if is_pull_request { "/pull-request" } else { "" };
     Ok(match cache.key.evaluate(subject) {
         Ok(key) if key.is_empty() => Err("its key is empty".to_owned()),
-        result => result.map_err(|error| format!("its key is not known: {error}")),
+        Ok(key) => Ok(format!("{scale_set}{origin} {key}")),
+        Err(error) => Err(format!("its key is not known: {error}")),
     })
 }
 
@@ -253,7 +267,7 @@ mod tests {
     use super::*;
     use crate::{
         engine::{Admission, Outcome, Verdict, decide},
-        model::facts::{Fact, Facts, Job, Runner},
+        model::facts::{Fact, Facts, Runner},
         rules::{RuleSet, load_text},
     };
 
@@ -271,12 +285,19 @@ mod tests {
     }
 
     fn facts(repository: Option<&str>) -> Facts {
+        facts_at("linux", repository, "refs/heads/main")
+    }
+
+    fn facts_at(scale_set: &str, repository: Option<&str>, reference: &str) -> Facts {
+        let runner =
+            json!({"metadata": {"name": "r", "labels": {pod::SCALE_SET_LABEL: scale_set}}});
         let job = repository.map(|repository| Job {
             repository: repository.to_owned(),
+            workflow_ref: reference.to_owned(),
             ..Job::default()
         });
         Facts {
-            runner: Fact::Known(Arc::new(Runner::of(&json!({"metadata": {"name": "r"}})))),
+            runner: Fact::Known(Arc::new(Runner::of(&runner))),
             job: Fact::or_missing(job, "no job"),
             ..Facts::missing("not needed")
         }
@@ -328,8 +349,39 @@ mod tests {
             "{CARGO}, {}",
             CARGO.replace("a,", "b,").replace("cargo", "npm")
         ));
-        let expected = [("npm".to_owned(), Ok("acme/web".to_owned()))];
+        let expected = [("npm".to_owned(), Ok("linux acme/web".to_owned()))];
         assert_eq!(wants(&both, &facts(Some("acme/web"))), expected);
+    }
+
+    #[test]
+    fn no_key_shares_a_volume_between_scale_sets_or_with_pull_requests() {
+        for own in ["", ", key: fixed", ", key: '${{ job.repository }}'"] {
+            let rules = rules(&CARGO.replace("1Gi", &format!("1Gi{own}")));
+            let key = |scale_set, reference| {
+                let facts = facts_at(scale_set, Some("acme/web"), reference);
+                wants(&rules, &facts).remove(0).1.unwrap()
+            };
+            let main = key("linux", "refs/heads/main");
+            assert_eq!(main, key("linux", "refs/tags/v1.0.0"));
+            assert_eq!(main, key("linux", "refs/heads/refs/pull/7"));
+            assert_ne!(main, key("release", "refs/heads/main"));
+            let pull = key("linux", "refs/pull/7/merge");
+            assert_ne!(main, pull);
+            assert_eq!(pull, key("linux", "refs/pull/8/head"));
+            assert!(wants(&rules, &facts(None))[0].1.is_err(), "{own}");
+        }
+    }
+
+    #[test]
+    fn an_expression_can_tell_a_pull_request() {
+        let rules = rules(&CARGO.replace("1Gi", "1Gi, key: 'is ${{ job.isPullRequest }}'"));
+        for (reference, expected) in [
+            ("refs/pull/7/merge", "linux/pull-request is true"),
+            ("refs/heads/main", "linux is false"),
+        ] {
+            let facts = facts_at("linux", Some("acme/web"), reference);
+            assert_eq!(wants(&rules, &facts)[0].1.as_deref(), Ok(expected));
+        }
     }
 
     #[test]
@@ -349,7 +401,7 @@ mod tests {
     fn a_miss_is_noted_on_the_pod_until_a_second_call_finds_a_claim() {
         let facts = facts(Some("acme/web"));
         let missed = with_loan(&pod(), &facts, Err("none is free"));
-        let digest = Want::digest("acme/web");
+        let digest = Want::digest("linux acme/web");
         assert_eq!(
             Want::missed_by(&missed).collect::<Vec<_>>(),
             [("cargo", &*digest)]

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap, ops::Deref};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Admission;
 use crate::{
@@ -109,7 +109,7 @@ impl Scope for Subject<'_> {
             Variable::Env => self.env().map(Cow::Borrowed),
             Variable::Runner => self.runner_pod().map(Cow::Borrowed),
             Variable::ScaleSet => self.facts.scale_set().map(|name| Cow::Owned(name.into())),
-            Variable::Job => self.facts.job.known().map(|job| Cow::Owned(json!(job))),
+            Variable::Job => self.facts.job.known().map(|job| Cow::Owned(job.variable())),
         }
     }
 }

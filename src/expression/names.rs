@@ -5,7 +5,14 @@ use std::ops::RangeInclusive;
 use super::compiler::{Dialect, Root};
 use super::error::{Mistake, one_line};
 
-const JOB_FIELDS: [&str; 5] = ["repository", "workflow", "workflowRef", "name", "runId"];
+const JOB_FIELDS: [&str; 6] = [
+    "repository",
+    "workflow",
+    "workflowRef",
+    "name",
+    "runId",
+    "isPullRequest",
+];
 
 /// What `type(x)` can be compared with.
 pub const TYPES: [&str; 11] = [

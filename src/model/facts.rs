@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::runner::{LEGACY_RUNNER_LABEL, Runner};
 use crate::{
@@ -201,6 +201,18 @@ impl Job {
             name: status["jobDisplayName"].text().to_owned(),
             run_id: status["workflowRunId"].as_i64().unwrap_or_default(),
         })
+    }
+
+    /// False proves little: `pull_request_target` and a called workflow have a branch's ref.
+    pub fn is_pull_request(&self) -> bool {
+        self.workflow_ref.starts_with("refs/pull/")
+    }
+
+    /// What expressions see as `job`: the fields, and what follows from them.
+    pub fn variable(&self) -> Value {
+        let mut job = json!(self);
+        *job.make(&["isPullRequest"]) = self.is_pull_request().into();
+        job
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Spec {
     size: QuantityText,
     /// The cluster's default, if left out.
     storage_class_name: Option<String>,
-    /// Jobs with different keys never share a volume. The default is `${{ job.repository }}`.
+    /// Jobs share a volume only if they have the same key, scale set and `job.isPullRequest`. The default is `${{ job.repository }}`.
     key: Option<String>,
     /// For this cache in a namespace, over all keys. The default is 10.
     #[schemars(range(min = 1, max = 1000))]

@@ -110,14 +110,14 @@ async fn all_that_the_first_release_stored_still_opens() {
         .scale_set("cached")
         .create(&cluster)
         .await;
-    eventually("the next job of its repository gets it, warm", async || {
-        let admitted = runner.try_dry_run(&runner.recording(HOOKS)).await.unwrap();
-        let result = &admitted.object["metadata"]["annotations"]["podtailor.dev/caches"];
-        (result == "cargo=warm" && admitted.object.to_string().contains(claim))
-            .then_some(())
-            .ok_or(admitted.warnings)
-    })
-    .await;
+    let admitted = runner.try_dry_run(&runner.recording(HOOKS)).await.unwrap();
+    // A pull request may have written to the claim, so it stays in the pool and is never lent again.
+    assert!(
+        admitted.warnings.join("\n").contains("no free claim")
+            && !admitted.object.to_string().contains(claim),
+        "{:?}",
+        admitted.warnings
+    );
     runner.finish().await;
 
     a_held_reservation_is_handed_over(&cluster, find("Pod", "podtailor-headroom")).await;

@@ -284,7 +284,10 @@ mod tests {
             size: "1Gi".parse().unwrap(),
             class: "fast".into(),
             volume: Some("pv-1".into()),
-            key: Some(Key::of("abc")),
+            key: Some(Key {
+                digest: Want::sha256(b"abc"),
+                shown: "abc".into(),
+            }),
             holder: Some(Holder {
                 name: "runner-1".into(),
                 uid: "runner-uid".into(),
@@ -335,6 +338,12 @@ mod tests {
             json_patch::merge(&mut object["metadata"], &change);
             assert_eq!(Claim::trim(&object), None, "{change}");
         }
+    }
+
+    #[test]
+    fn a_claim_of_the_first_release_matches_no_key_of_today_not_even_its_own_text() {
+        let claim = Claim::trim(&stored()).unwrap();
+        assert!(claim.key.is_some() && !claim.has_key(&Key::of("abc").digest));
     }
 
     #[test]

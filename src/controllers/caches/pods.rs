@@ -67,7 +67,8 @@ pub fn node_pool(pod: &Value) -> String {
         &pod["spec"]["nodeSelector"],
         pod::devices(pod).collect::<Vec<_>>(),
     );
-    Want::digest(&json!([selector, pod::required_terms(pod), devices]).to_string())
+    let selection = json!([selector, pod::required_terms(pod), devices]);
+    Want::sha256(selection.to_string().as_bytes())
 }
 
 pub fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {
