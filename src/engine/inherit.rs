@@ -1,7 +1,10 @@
 //! Copying settings from the runner pod. Its credentials were dropped when it became a fact.
 
+mod secrets;
+
 use serde_json::{Value, json};
 
+use self::secrets::Guard;
 use crate::{
     model::{budget, pod},
     patch::{
@@ -15,13 +18,15 @@ use crate::{
 
 const WORK_PATH: &str = "/home/runner/_work";
 
+/// Returns a warning for each thing that was left out because it reads a Secret.
 pub fn copy(
     inherit: &Inherit,
     runner: &Value,
     arrived: &Value,
     pod: &mut Value,
     writes: &Writes,
-) -> Result<(), merge::Error> {
+) -> Result<Vec<String>, merge::Error> {
+    let mut guard = Guard::new(inherit);
     for (section, globs) in [
         ("labels", &inherit.labels),
         ("annotations", &inherit.annotations),
@@ -41,14 +46,10 @@ pub fn copy(
     }
     for field in &inherit.spec {
         budget::spend(budget::weight(&runner["spec"][field]))?;
-        fill_field(
-            pod.make(&["spec"]),
-            POD.at(&["spec"]),
-            field,
-            &runner["spec"][field],
-        )?;
+        let value = guard.field(field, &runner["spec"][field]);
+        fill_field(pod.make(&["spec"]), POD.at(&["spec"]), field, &value)?;
         writes.inside(&["spec", field], || {
-            writes.note_taken(&runner["spec"][field], &pod["spec"][field]);
+            writes.note_taken(&value, &pod["spec"][field]);
         });
     }
 
@@ -57,10 +58,12 @@ pub fn copy(
         .items()
         .iter()
         .filter(|variable| budget::matches(&inherit.env, variable["name"].text()));
-    let lists =
-        json!({"env": env.collect::<Vec<_>>(), "volumeMounts": mounts(inherit, runner, pod)});
+    let env: Vec<_> = env
+        .filter(|variable| guard.allows_variable(variable))
+        .collect();
+    let lists = json!({"env": env, "volumeMounts": mounts(inherit, runner, pod, &mut guard)});
     let Some(job) = pod::job_container_mut(pod) else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     if inherit.container.iter().any(|field| field == "resources") {
         let before = &pod::container(arrived, pod::JOB_CONTAINER)["resources"];
@@ -78,11 +81,12 @@ pub fn copy(
         .map(|field| (field, &source[field]));
     for (field, value) in fields.chain(lists.entries()) {
         budget::spend(budget::weight(value))?;
+        let value = &guard.field(field, value);
         fill_field(job, POD.at(&["spec", "containers"]).item(), field, value)?;
         let keys = ["spec", "containers", pod::JOB_CONTAINER, field];
         writes.inside(&keys, || writes.note_taken(value, &job[field]));
     }
-    Ok(())
+    Ok(guard.warnings)
 }
 
 /// What the API server notes as "LimitRanger plugin set: cpu, memory request for container job; cpu limit for container job".
@@ -104,7 +108,7 @@ fn limit_range_defaults(pod: &Value) -> impl Iterator<Item = (&'static str, &str
 }
 
 /// The mounts to give the job's container. Their volumes are added to `pod`.
-fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Vec<Value> {
+fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value, guard: &mut Guard<'_>) -> Vec<Value> {
     let offered = pod::container(runner, pod::RUNNER_CONTAINER)["volumeMounts"].items();
     let is_work = |name: &Value| {
         name == pod::WORK_VOLUME
@@ -130,6 +134,7 @@ fn mounts(inherit: &Inherit, runner: &Value, pod: &mut Value) -> Vec<Value> {
             .items()
             .iter()
             .find(|volume| volume["name"] == mount["name"])
+            && guard.allows_mount(mount, volume)
         {
             let mut mount = mount.clone();
             *mount.make(&["name"]) =

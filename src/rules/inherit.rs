@@ -1,14 +1,18 @@
 //! A compiled `inherit`.
 
+use std::collections::HashSet;
+
 use super::load::spec::{InheritSpec, OneOrMany};
 use crate::{
     patch::schema::{POD, Shape},
     text::{
         diagnostic::{Fault, Faults, did_you_mean},
-        glob::Globs,
+        glob::{Globs, WILDCARDS},
         yaml::Trail,
     },
 };
+
+const ACCOUNT_FIELDS: [&str; 2] = ["serviceAccountName", "serviceAccount"];
 
 #[derive(Debug)]
 pub struct Inherit {
@@ -18,6 +22,10 @@ pub struct Inherit {
     pub annotations: Globs,
     pub env: Globs,
     pub volume_mounts: Globs,
+    /// The patterns of `env` that have no wildcard. Only these copy what reads a Secret.
+    pub exact_env: HashSet<String>,
+    /// The same for `volume_mounts`.
+    pub exact_mounts: HashSet<String>,
 }
 
 impl Inherit {
@@ -28,13 +36,19 @@ impl Inherit {
         faults: &mut Faults,
     ) -> Self {
         let mut fields = |key, names, shape: &Shape| {
-            let names: Vec<String> = OneOrMany::flatten(names);
+            let mut names: Vec<String> = OneOrMany::flatten(names);
             for (index, name) in names.iter().enumerate() {
                 let at = at.key(key);
                 let at = at.index(index);
                 if let Some(help) = instead_of(name) {
                     faults.push(
                         Fault::error(&at, format!("`{name}` cannot be inherited")).advise(help),
+                    );
+                } else if key == "spec" && ACCOUNT_FIELDS.contains(&name.as_str()) {
+                    let message = "the runner's service account cannot be inherited: it can create pods and read the namespace's Secrets";
+                    faults.push(
+                        Fault::flaw(&at, message)
+                            .advise("give jobs an account of their own, with `mutate`"),
                     );
                 } else if shape.field(name).is_none() && !unknown_fields {
                     let help = did_you_mean(name, shape.field_names())
@@ -45,6 +59,7 @@ impl Inherit {
                     );
                 }
             }
+            names.retain(|name| !ACCOUNT_FIELDS.contains(&name.as_str()));
             names
         };
         let pod_fields = fields("spec", spec.spec, POD.at(&["spec"]));
@@ -71,10 +86,19 @@ impl Inherit {
             container,
             labels: Globs::new(OneOrMany::flatten(spec.labels)),
             annotations: Globs::new(OneOrMany::flatten(spec.annotations)),
+            exact_env: exact(&env),
+            exact_mounts: exact(&volume_mounts),
             env,
             volume_mounts,
         }
     }
+}
+
+fn exact(globs: &Globs) -> HashSet<String> {
+    let patterns = globs.patterns();
+    patterns
+        .filter(|pattern| !pattern.contains(WILDCARDS))
+        .collect()
 }
 
 fn instead_of(field: &str) -> Option<&'static str> {

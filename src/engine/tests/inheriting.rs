@@ -125,3 +125,75 @@ fn the_runner_owns_a_pod_unless_a_job_does() {
         built_in("step-0.7")["metadata"]["ownerReferences"]
     );
 }
+
+fn runner_with_secrets() -> Value {
+    parse(
+        "spec:
+          serviceAccountName: runner
+          initContainers: [{name: setup, image: i, envFrom: [{secretRef: {name: hidden-init}}], env: [{name: INIT, valueFrom: {secretKeyRef: {name: hidden, key: k}}}]}]
+          volumes:
+          - {name: a, secret: {secretName: hidden}}
+          - {name: b, projected: {sources: [{configMap: {name: ca}}, {secret: {name: hidden}}]}}
+          - {name: c, csi: {driver: hidden}}
+          - {name: d, azureFile: {secretName: hidden, shareName: s}}
+          - {name: e, cephfs: {monitors: [m], secretRef: {name: hidden}}}
+          - {name: f, projected: {sources: [{configMap: {name: ca}}]}}
+          containers:
+          - name: runner
+            env: [{name: KEY, valueFrom: {secretKeyRef: {name: hidden, key: k}}}, {name: PLAIN, value: v}]
+            envFrom: [{secretRef: {name: hidden-all}}, {configMapRef: {name: site}}]
+            volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}, {name: c, mountPath: /c}, {name: d, mountPath: /d}, {name: e, mountPath: /e}, {name: f, mountPath: /f}]",
+    )
+}
+
+#[test]
+fn a_wildcard_or_a_whole_list_copies_nothing_that_reads_a_secret_and_says_so() {
+    for keys in [
+        "env: '*', volumeMounts: '*', container: envFrom",
+        "env: ['KE?', PLAIN], volumeMounts: '/?', container: envFrom",
+        "container: [env, envFrom, volumeMounts]",
+    ] {
+        let keys = format!("{{spec: initContainers, {keys}}}");
+        let seen = inherit(&keys, runner_with_secrets(), &pod_with("{}"));
+        assert!(
+            !seen.spec().to_string().contains("hidden"),
+            "{}",
+            seen.spec()
+        );
+        assert_eq!(
+            *seen.job(),
+            parse(
+                "{name: job, image: i, env: [{name: PLAIN, value: v}], envFrom: [{configMapRef: {name: site}}], volumeMounts: [{name: f, mountPath: /f}]}"
+            )
+        );
+    }
+}
+
+#[test]
+fn an_exact_name_copies_what_reads_a_secret_even_beside_a_wildcard() {
+    let keys = "{env: ['*', KEY], volumeMounts: ['/*', /a]}";
+    let seen = inherit(keys, runner_with_secrets(), &pod_with("{}"));
+    assert_eq!(
+        seen.job()["env"][0]["valueFrom"]["secretKeyRef"]["name"],
+        "hidden"
+    );
+    assert_eq!(
+        seen.job()["volumeMounts"],
+        parse("[{name: a, mountPath: /a}, {name: f, mountPath: /f}]")
+    );
+    assert!(!seen.warns("KEY") && !seen.warns(" /a "));
+}
+
+#[test]
+fn a_rule_that_inherits_the_account_is_refused_and_loads_without_that_field() {
+    let runner = parse("spec: {serviceAccountName: runner, serviceAccount: runner, hostname: h}");
+    for field in ["serviceAccountName", "serviceAccount"] {
+        let keys = format!("{{spec: [{field}, hostname]}}");
+        let loaded = rules::load_text(&format!("rules: [{{name: r, inherit: {keys}}}]"));
+        assert_eq!(loaded.refusals().count(), 1);
+        assert_eq!(
+            *inherit(&keys, runner.clone(), &pod_with("{}")).spec(),
+            parse("{hostname: h, containers: [{name: job, image: i}]}")
+        );
+    }
+}
