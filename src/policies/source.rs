@@ -179,6 +179,13 @@ impl<'a> Source<'a> {
         }
     }
 
+    pub fn flaw(&self, message: impl Into<String>) -> Finding {
+        Finding {
+            severity: Severity::Flaw,
+            ..self.error(message)
+        }
+    }
+
     pub fn warning(&self, message: impl Into<String>) -> Finding {
         Finding {
             severity: Severity::Warning,

@@ -83,7 +83,7 @@ fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<
         }
         Ok(())
     })?;
-    if rules.is_empty() && findings.iter().all(|f| f.severity == Severity::Warning) {
+    if rules.is_empty() && findings.iter().all(|f| f.severity != Severity::Error) {
         return Err(listed
             .error(format!(
                 "the policy `{}` has no rule that mutates a Pod",
@@ -126,10 +126,9 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
     })
 }
 
-/// A rule that is none of our business comes back as a warning.
+/// A rule that is left out comes back as a finding, which does not keep the others from loading.
 fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) -> Loaded<Rule> {
     let name = format!("{}/{}", policy.name, rule.required_text("name")?);
-    let left_out = |at: &Source<'_>, why: &str| at.warning(format!("`{name}` is left out: {why}"));
 
     let other_action = ["validate", "generate", "verifyImages"]
         .into_iter()
@@ -137,16 +136,18 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
     if let Some(action) = other_action {
         let at = rule.field(action);
         if !is_used(&rule.value["mutate"]) {
-            return Err(left_out(
-                &at,
-                &format!("podtailor does not run `{action}` rules"),
+            // Whoever moves a policy deletes the original, and would lose this rule with it.
+            let flaw = at.flaw(format!(
+                "`{name}` would not be enforced: podtailor does not run `{action}` rules"
             ));
+            return Err(flaw.with_help("move this rule to a policy that stays with Kyverno"));
         }
         return Err(at.error(format!("a rule cannot have both `mutate` and `{action}`")));
     }
     rule.only_keys(RULE_KEYS)?;
     if !matching::may_take_pods(rule)? {
-        return Err(left_out(&rule.field("match"), "its kinds are never a Pod"));
+        let message = format!("`{name}` is left out: its kinds are never a Pod");
+        return Err(rule.field("match").warning(message));
     }
     let (matcher, step) = both(Matcher::load(rule), Step::load_rule(rule, findings))?;
     if !matcher.takes_creation() {

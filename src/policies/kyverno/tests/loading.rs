@@ -120,7 +120,7 @@ fn a_pod_rule_that_cannot_run_is_an_error_at_its_cause() {
 }
 
 #[test]
-fn other_rules_beside_a_runnable_one_are_warnings() {
+fn other_rules_beside_a_runnable_one_are_named_and_the_policy_still_loads() {
     let pods = json!({"resources": {"kinds": ["Pod"]}});
     let mut document = policy(
         json!({"mutate": mutate(), "generate": {"clone": {}}, "validate": {"allowExistingViolations": true}}),
@@ -132,12 +132,32 @@ fn other_rules_beside_a_runnable_one_are_warnings() {
         json!({"name": "idle", "match": pods, "mutate": {"patchStrategicMerge": {"=(spec)": {}}}}),
     ]);
     let expected = [
-        "Warning /spec/rules/1/verifyImages `policy/sign` is left out: podtailor does not run `verifyImages` rules",
+        "Flaw /spec/rules/1/verifyImages `policy/sign` would not be enforced: podtailor does not run `verifyImages` rules",
         "Warning /spec/rules/2/match `policy/bind` is left out: its kinds are never a Pod",
         "Warning /spec/rules/3/match `policy/late` will never apply: podtailor sees only the operation CREATE",
         "Warning /spec/rules/4/mutate/patchStrategicMerge/=(spec) `=(spec)` and all under it have no effect: a mutation knows only (), +() and <()",
     ];
     assert_eq!(report(&document), (3, expected.map(String::from).to_vec()));
+}
+
+#[test]
+fn a_rule_that_validates_or_generates_is_a_flaw_whatever_its_kinds() {
+    for (action, kind) in [
+        ("validate", "Pod"),
+        ("validate", "Service"),
+        ("generate", "Namespace"),
+    ] {
+        let mut document = policy(json!({"mutate": mutate()}));
+        let rule = json!({"name": "other", "match": {"resources": {"kinds": [kind]}}, action: {"name": "x"}});
+        document["spec"]["rules"].as_array_mut().unwrap().push(rule);
+        let (rules, findings) = load(&document);
+        let severities: Vec<_> = findings.iter().map(|finding| finding.severity).collect();
+        assert_eq!(
+            (rules.len(), severities),
+            (1, vec![Severity::Flaw]),
+            "{action}"
+        );
+    }
 }
 
 #[test]
