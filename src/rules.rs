@@ -27,7 +27,7 @@ pub use self::{
     inherit::Inherit,
     load::{
         config_map::{ConfigMap, LABEL, SCALE_SETS, load_config_map},
-        drop_unknown_fields, file as load_file, is_test_cases,
+        file as load_file, hook_template, is_test_cases,
         spec::{HostPorts, Mode, OnFailure, OneOrMany, Placement, RulesFile},
     },
     matcher::{Condition, Key, Matcher},

@@ -41,6 +41,8 @@ fn input(name: &str) -> String {
     fs::read_to_string(folder.join(format!("{name}.yaml"))).unwrap()
 }
 
+const ALL: &str = "--scale-set *";
+
 fn import(flags: &str, text: &str) -> String {
     let ran = podtailor(&format!("import in.yaml {flags}"), text);
     assert!(ran.ok, "{}", ran.stderr);
@@ -95,8 +97,8 @@ fn each_kind_of_file_gives_the_pod_that_the_hooks_gave() {
             "in-secret",
             "",
             "workflow-0.8",
-            "/containers/0/env/3/value",
-            json!("builder"),
+            "/containers/0/env/3/valueFrom/secretKeyRef",
+            json!({"name": "job-pod-env", "key": "CACHE_USER"}),
         ),
         (
             "other-objects",
@@ -135,7 +137,7 @@ fn each_kind_of_file_gives_the_pod_that_the_hooks_gave() {
             json!({"cpu": "2", "memory": "4Gi"}),
         ),
     ] {
-        let spec = applied(&import(flags, &input(name)), pod);
+        let spec = applied(&import(&format!("{flags} {ALL}"), &input(name)), pod);
         assert_eq!(
             spec.pointer(pointer).unwrap_or(&Value::Null),
             &expected,
@@ -202,7 +204,7 @@ fn a_release_or_its_values_say_which_key_is_for_which_scale_set() {
 
 #[test]
 fn a_harmful_result_is_kept_and_a_comment_says_what_to_delete() {
-    let printed = import("", "spec: {initContainers: [{name: warm, image: alpine}]}");
+    let printed = import(ALL, "spec: {initContainers: [{name: warm, image: alpine}]}");
     let names = |rules: &str| {
         let spec = applied(rules, "workflow-0.8");
         spec["initContainers"]
@@ -231,7 +233,7 @@ fn nothing_is_printed_of_a_secrets_other_keys() {
     let secret = |keys: &str| format!("{{kind: Secret, metadata: {{name: s}}, {keys}}}");
     // `spec: {hostname: found}` and `hunter2`
     let encoded = "data: {pod: c3BlYzoge2hvc3RuYW1lOiBmb3VuZH0=, token: aHVudGVyMg==}";
-    assert!(import("", &secret(encoded)).contains("hostname: found"));
+    assert!(import(ALL, &secret(encoded)).contains("hostname: found"));
     for (flags, keys) in [
         ("", encoded),
         ("--key token", encoded),
@@ -241,8 +243,9 @@ fn nothing_is_printed_of_a_secrets_other_keys() {
             "stringData: {a: 'spec: {hostname: a}', b: 'spec: {hunter2: b}'}",
         ),
         ("", "stringData: {token: hunter2, ]"),
+        ("", "stringData: {token: *hunter2}"),
     ] {
-        let ran = podtailor(&format!("import in.yaml {flags}"), &secret(keys));
+        let ran = podtailor(&format!("import in.yaml {flags} {ALL}"), &secret(keys));
         let all = ran.stdout + &ran.stderr;
         assert!(
             !all.contains("hunter2") && !all.contains("aHVudGVyMg"),
@@ -265,9 +268,15 @@ fn what_is_unclear_or_broken_is_named_and_nothing_is_imported() {
             "under the key `absent`",
         ),
         (
-            "",
+            ALL,
             format!("{TEMPLATE}\n---\n{TEMPLATE}"),
             "would apply to the same pods",
+        ),
+        ("", TEMPLATE.to_owned(), "nothing says which scale sets"),
+        (
+            "--scale-set=",
+            TEMPLATE.to_owned(),
+            "nothing says which scale sets",
         ),
         ("", "kind: Service".to_owned(), "found no hook template"),
         (
@@ -293,7 +302,7 @@ fn what_is_unclear_or_broken_is_named_and_nothing_is_imported() {
 
 #[test]
 fn a_template_that_kubernetes_would_refuse_is_imported_with_the_cause() {
-    let ran = podtailor("import in.yaml", &input("invalid-name"));
+    let ran = podtailor("import in.yaml --scale-set a", &input("invalid-name"));
     assert!(ran.ok && ran.stdout.contains("pip_cache"));
     assert!(
         ran.stderr.contains("`pip_cache` is not a valid") && ran.stderr.contains("can never work"),
@@ -305,7 +314,7 @@ fn a_template_that_kubernetes_would_refuse_is_imported_with_the_cause() {
 #[test]
 fn a_name_gives_the_same_rules_however_its_accents_are_encoded() {
     for name in ["caf\u{e9}", "cafe\u{301}"] {
-        let printed = import("", &config_map(name, &json!({"content": TEMPLATE})));
+        let printed = import(ALL, &config_map(name, &json!({"content": TEMPLATE})));
         assert_eq!(rules(&printed)[0]["name"], "hook-template");
     }
 }
@@ -335,7 +344,6 @@ fn a_file_loads_as_it_is_kept_and_check_says_what_was_passed_over() {
             "1",
             "it belongs at `metadata.labels`",
         ),
-        ("several-keys", requests, "1", "podtailor import --key"),
     ] {
         assert_eq!(
             applied(&input(name), "workflow-0.8")
@@ -359,6 +367,23 @@ fn what_cannot_load_says_why() {
         (input("helm-values"), "`podtailor import`"),
         (input("in-secret"), "`podtailor import`"),
         (input("invalid-name"), "pip_cache"),
+        (input("several-keys"), "podtailor import --key"),
+        (
+            format!("{TEMPLATE}\n---\n{TEMPLATE}"),
+            "apply to the same pods",
+        ),
+        (
+            format!(
+                "{}\n---\n{}",
+                annotated("a", "gpu-*"),
+                annotated("b", "arm, gpu-large")
+            ),
+            "apply to the same pods",
+        ),
+        (
+            "{kind: PodTemplate, template: {spec: {hostname: a}}}".to_owned(),
+            "the hooks read nothing under `template`",
+        ),
         (misspelt, "did you mean `spec`?"),
         (
             input("other-objects").replace("kind: ConfigMap", "kind: Configmap\n")
@@ -391,81 +416,131 @@ fn arcs_label_stands_in_for_the_annotation() {
     assert_eq!(labelled("gpu")["containers"][0]["resources"], json!({}));
 }
 
+fn annotated(name: &str, scale_sets: &str) -> String {
+    let metadata = json!({"name": name, "namespace": "podtailor", "labels": {"podtailor.dev/rules": "true"}, "annotations": {"podtailor.dev/scale-sets": scale_sets}});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": TEMPLATE}})
+        .to_string()
+}
+
 #[test]
-fn a_template_that_is_loaded_as_it_is_never_differs_from_the_hooks_in_silence() {
-    for (name, line) in [("clear-1001", "in.yaml:3:3"), ("unpin", "in.yaml:3:3")] {
-        let said = warnings(&input(name));
-        assert!(
-            said.contains(line) && said.contains("podtailor import"),
-            "{said}"
-        );
+fn templates_for_different_scale_sets_pass_side_by_side() {
+    let both = format!(
+        "{}\n---\n{}",
+        annotated("a", "*-gpu"),
+        annotated("b", "*-arm")
+    );
+    assert_eq!(warnings(&both), "");
+    // They are kept in podtailor's namespace, which says nothing of their runners'.
+    let imported = rules(&import("", &both));
+    assert_eq!(imported.len(), 2);
+    assert!(
+        imported
+            .iter()
+            .all(|rule| rule["match"]["namespaces"].is_null())
+    );
+}
+
+#[test]
+fn a_rule_keeps_to_the_namespace_of_its_template() {
+    let metadata = json!({"name": "t", "namespace": "arc-deploy"});
+    for object in [
+        json!({"kind": "ConfigMap", "metadata": metadata, "data": {"a": TEMPLATE}}),
+        json!({"kind": "Secret", "metadata": metadata, "stringData": {"a": TEMPLATE}}),
+        json!({"kind": "HelmRelease", "metadata": metadata, "spec": {"values": {"runner": {"kubernetesMode": {"extension": {"yaml": TEMPLATE}}}}}}),
+    ] {
+        for flags in [ALL, "--scale-set linux"] {
+            let imported = rules(&import(flags, &object.to_string()));
+            assert_eq!(
+                imported[0]["match"]["namespaces"],
+                json!(["arc-deploy"]),
+                "{object}"
+            );
+        }
     }
-    let job = |fields: &str| format!("containers: [{{name: $job, {fields}}}]");
-    for (spec, pod, differs) in [
+}
+
+#[test]
+fn no_value_of_a_secrets_template_is_printed() {
+    let job = |fields: &str| format!("spec: {{containers: [{{name: $job, {fields}}}]}}");
+    let env = "env: [{name: A, value: hunter2}]";
+    let sidecar = format!("{{name: s, image: i, {env}}}");
+    for (template, is_imported) in [
+        (job(env), true),
+        (job(&format!("{env}, stray: hunter2, hunter2: x")), true),
         (
-            "securityContext: {fsGroup: 5}".to_owned(),
-            "workflow-0.8",
+            format!("spec: {{containers: [{sidecar}], initContainers: [{sidecar}, {sidecar}]}}"),
+            true,
+        ),
+        (job("env: [{name: A, value: '$(A) hunter2'}]"), false),
+        (job("args: [--token, hunter2]"), false),
+        (
+            job("lifecycle: {postStart: {exec: {command: [hunter2]}}}"),
             false,
         ),
         (
-            "nodeSelector: {a: b}, tolerations: [{key: a}], hostname: null".to_owned(),
-            "workflow-0.8",
+            job("livenessProbe: {httpGet: {port: 1, httpHeaders: [{name: a, value: hunter2}]}}"),
             false,
         ),
+        (job(&format!("{env}, tty: hunter2")), false),
         (
-            job("command: [sh], env: [{name: CI, value: 'no'}]"),
-            "workflow-0.8",
+            "metadata: {annotations: {token: hunter2}}".to_owned(),
             false,
-        ),
-        ("securityContext: {}".to_owned(), "workflow-0.8", true),
-        (
-            "affinity: {podAffinity: {}}".to_owned(),
-            "workflow-0.7-scheduler",
-            true,
-        ),
-        (
-            "initContainers: [{name: a, image: a}]".to_owned(),
-            "workflow-0.8",
-            true,
-        ),
-        (
-            "tolerations: [{operator: Exists}]".to_owned(),
-            "workflow-0.8",
-            true,
-        ),
-        (
-            "volumes: [{name: a, secret: {secretName: a, defaultMode: 0400}}]".to_owned(),
-            "workflow-0.8",
-            true,
-        ),
-        (job("args: null, tty: true"), "workflow-0.8", true),
-        (job("env: [{name: CI}], tty: true"), "workflow-0.8", true),
-        (
-            job("envFrom: [{configMapRef: {name: a}}]"),
-            "step-0.7",
-            true,
-        ),
-        (
-            job("tty: true}, {name: $job, stdin: true"),
-            "workflow-0.8",
-            true,
-        ),
-        (
-            job("tty: true}, {name: $*, stdin: true"),
-            "workflow-0.8",
-            true,
         ),
     ] {
-        let template = format!("spec: {{{spec}}}");
+        let secret =
+            json!({"kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": template}});
+        let ran = podtailor("import in.yaml --scale-set a", &secret.to_string());
+        assert_eq!(ran.ok, is_imported, "{template}: {}", ran.stderr);
+        assert_eq!(ran.stdout.contains("secretKeyRef"), is_imported);
+        let all = ran.stdout + &ran.stderr;
+        assert!(!all.contains("hunter2"), "{all}");
+    }
+}
+
+#[test]
+fn a_template_that_is_loaded_as_it_is_gives_the_pod_of_its_imported_rule() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/hook-templates/recorded");
+    let recorded = ["adds", "clears", "overwrites", "variables"]
+        .map(|name| fs::read_to_string(folder.join(format!("{name}.yaml"))).unwrap());
+    let others = [
+        "spec: {tolerations: [{operator: Exists}], hostname: null}",
+        "spec: {volumes: [{name: a, secret: {secretName: a, defaultMode: 0400}}]}",
+        "spec: {hostAliases: [{ip: 10.0.0.1, hostnames: [a]}, {ip: 10.0.0.1, hostnames: [b]}]}",
+        "spec: {containers: [{name: $job, args: ['${{ text }}'], envFrom: [{configMapRef: {name: a}}]}]}",
+    ];
+    for template in recorded.iter().map(String::as_str).chain(others) {
+        let imported = import(ALL, template);
+        for pod in ["workflow-0.8", "workflow-0.7-scheduler", "step-0.7"] {
+            assert_eq!(
+                applied(template, pod),
+                applied(&imported, pod),
+                "{template}"
+            );
+        }
+    }
+    let said = warnings(&input("clear-1001"));
+    assert!(
+        said.contains("in.yaml:3:3") && said.contains("fsGroup: 1001"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_template_is_the_base_for_other_rules_whatever_their_order() {
+    let template =
+        "spec: {containers: [{name: $job, resources: {requests: {cpu: 400m, memory: 2Gi}}}]}";
+    let gpu = "rules: [{name: gpu, priority: -5000, mutate: {patchStrategicMerge: {spec: {containers: [{name: $job, resources: {requests: {cpu: 2}, limits: {nvidia.com/gpu: 1}}}]}}}}]";
+    let gpu = config_map("a-gpu", &json!({"rules.yaml": gpu}));
+    for base in [import(ALL, template), template.to_owned()] {
+        let spec = applied(&format!("{gpu}\n---\n{base}"), "workflow-0.8");
+        let resources = &spec["containers"][0]["resources"];
         assert_eq!(
-            applied(&template, pod) != applied(&import("", &template), pod),
-            differs,
-            "{spec}"
-        );
-        assert_eq!(
-            warnings(&template).contains("podtailor import"),
-            differs,
-            "{spec}"
+            [
+                &resources["requests"]["cpu"],
+                &resources["requests"]["memory"],
+                &resources["limits"]["nvidia.com/gpu"]
+            ],
+            ["2", "2Gi", "1"]
         );
     }
 }
@@ -473,7 +548,7 @@ fn a_template_that_is_loaded_as_it_is_never_differs_from_the_hooks_in_silence() 
 #[test]
 fn a_variable_can_extend_the_workflows_own() {
     let template = input("env-reference");
-    for rules in [import("", &template), template] {
+    for rules in [import(ALL, &template), template] {
         let ran = podtailor(
             "apply --rules in.yaml --env NODE_OPTIONS=-a -o json workflow-0.8",
             &rules,

@@ -2,16 +2,16 @@
 //!
 //! ```text
 //! files or cluster ──▶ find ──▶ Inventory ──▶ assign ──▶ print
-//!                       └─ convert, for each template
+//!                       └─ rules::hook_template, for each template
 //! ```
 
 mod assign;
 mod cluster;
-mod convert;
 mod document;
 mod find;
 mod print;
 mod scale_set;
+mod secret;
 mod template;
 
 use std::{io::Write, path::PathBuf};
@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// The scale sets that the template is for. With no FILE, import only these
+    /// The scale sets that the template is for, or * for all. With no FILE, import only these
     #[arg(long = "scale-set", value_name = "GLOB", value_delimiter = ',')]
     scale_sets: Vec<String>,
 
@@ -72,7 +72,10 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     if !problems.is_empty() {
         anstream::eprintln!("{}\n", render::severities(&diagnostic::reports(&problems)));
     }
-    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    let errors = problems
+        .iter()
+        .filter(|problem| problem.is_refused())
+        .count();
     if errors > 0 {
         anstream::eprintln!("nothing was imported: {}", render::count(errors, "error"));
         return Ok(false);

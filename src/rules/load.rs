@@ -3,7 +3,7 @@
 mod advice;
 pub mod config_map;
 mod gatherer;
-mod hook_template;
+pub mod hook_template;
 pub mod native;
 mod other;
 mod policy;
@@ -13,7 +13,6 @@ mod stage;
 use std::path::Path;
 
 use self::gatherer::{Format, Gatherer, Templates};
-pub use self::hook_template::drop_unknown_fields;
 use super::{Group, Loaded};
 use crate::text::{diagnostic::Text, yaml::Node};
 

@@ -54,6 +54,13 @@ impl Globs {
             .any(|own| other.0.iter().any(|other| agree(own, other)))
     }
 
+    /// True only if some text matches both: a pattern of one, read as text, matches the other.
+    pub fn surely_overlap(&self, other: &Self) -> bool {
+        let covers =
+            |one: &Self, other: &Self| other.patterns().any(|pattern| one.matches(&pattern));
+        covers(self, other) || covers(other, self)
+    }
+
     /// Whether one of the patterns is `""`.
     pub fn has_empty(&self) -> bool {
         self.0.iter().any(|glob| glob.pattern_chars().is_empty())

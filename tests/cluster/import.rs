@@ -20,7 +20,7 @@ const MOUNTED: [(&str, &str, &str, &str); 4] = [
         "clears",
         "/t/pod.yaml",
         "mountPath: /t/pod.yaml, subPath: clears.yaml",
-        "configMap: {name: templates}",
+        "secret: {secretName: runner-files}",
     ),
     (
         "overwrites",
@@ -30,9 +30,9 @@ const MOUNTED: [(&str, &str, &str, &str); 4] = [
     ),
     (
         "variables",
-        "/t/pod.yaml",
+        "/t/variables.yaml",
         "mountPath: /t",
-        "secret: {secretName: runner-files}",
+        "configMap: {name: templates}",
     ),
 ];
 
@@ -47,11 +47,11 @@ async fn add_scale_sets(cluster: &Cluster) {
     let metadata = |name| json!({"name": name, "namespace": RUNNER_NAMESPACE});
     let mut data =
         json!({"unused.yaml": "spec: {hostname: unused}", "start.sh": "#!/bin/sh\necho: a: b"});
-    for name in ["adds", "clears", "overwrites"] {
+    for name in ["adds", "variables", "overwrites"] {
         data[format!("{name}.yaml")] = recorded(name).into();
     }
     let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("templates"), "data": data});
-    let keys = json!({"pod.yaml": recorded("variables"), "github_token": "hunter2", "other": "spec: {hostname: hunter2}"});
+    let keys = json!({"clears.yaml": recorded("clears"), "github_token": "hunter2", "other": "spec: {hostname: hunter2}"});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata("runner-files"), "stringData": keys});
     cluster.create(&config_map).await;
     cluster.create(&secret).await;

@@ -4,23 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Options,
-    convert::Converted,
     find::{Holder, Inventory, Mount},
     scale_set::ScaleSet,
+    secret,
 };
-use crate::text::{
-    diagnostic::{Fault, Problem},
-    yaml::Trail,
+use crate::{
+    rules::hook_template::Converted,
+    text::{
+        diagnostic::{Fault, Problem},
+        glob::Globs,
+        yaml::Trail,
+    },
 };
 
 pub struct Import {
     pub name: String,
     /// Where the template came from, for a comment.
     pub source: String,
-    /// Globs of scale sets, by namespace. No globs stand for all scale sets.
-    pub targets: BTreeMap<Option<String>, BTreeSet<String>>,
+    /// Globs of scale sets, by namespace if that is known.
+    pub targets: Targets,
     pub converted: Converted,
 }
+
+type Targets = BTreeMap<Option<String>, BTreeSet<String>>;
 
 /// The scale sets that mount each key, by the position of its holder.
 type Users = BTreeMap<(usize, String), Vec<ScaleSet>>;
@@ -41,22 +47,14 @@ pub fn templates(inventory: Inventory, options: &Options) -> (Vec<Import>, Vec<P
                 continue;
             };
             problems.append(&mut template.problems);
-            if holder.kind == "Secret" {
-                let message = "this template comes from a Secret, and its rules go in a ConfigMap";
-                let help = "before you apply them, replace each secret value with a `secretKeyRef`";
-                problems.push(warning(&holder.place, message, help));
-            }
             let scale_sets = users.remove(&(position, key.clone()));
-            let mut targets = BTreeMap::<_, BTreeSet<_>>::new();
-            for ScaleSet { name, namespace } in
-                scale_sets.unwrap_or_else(|| holder.scale_sets.clone())
-            {
-                if let Some(name) = name {
-                    targets.entry(namespace).or_default().insert(name);
-                }
-            }
+            let targets = targets(
+                scale_sets.unwrap_or_else(|| holder.scale_sets.clone()),
+                &holder,
+                options,
+            );
             let stem = key.rsplit_once('.').map_or(&*key, |(stem, _)| stem);
-            imports.push(Import {
+            let mut import = Import {
                 name: if has_several {
                     format!("{}-{stem}", holder.name)
                 } else {
@@ -71,7 +69,11 @@ pub fn templates(inventory: Inventory, options: &Options) -> (Vec<Import>, Vec<P
                 },
                 targets,
                 converted: template.converted,
-            });
+            };
+            if holder.kind == "Secret" {
+                problems.extend(secret::withhold_values(&mut import));
+            }
+            imports.push(import);
         }
     }
     if let (Some(key), true) = (&options.key, imports.is_empty()) {
@@ -84,8 +86,30 @@ pub fn templates(inventory: Inventory, options: &Options) -> (Vec<Import>, Vec<P
     }
     if !options.files.is_empty() {
         settle_scale_sets(&mut imports, &options.scale_sets, &mut problems);
+        refuse_second_templates(&imports, &mut problems);
     }
     (imports, problems)
+}
+
+/// A pod mounts only what is in its own namespace, so the holder's is the runners'.
+fn targets(scale_sets: Vec<ScaleSet>, holder: &Holder, options: &Options) -> Targets {
+    let is_beside_podtailor =
+        |namespace: &String| holder.is_labelled && *namespace == options.namespace;
+    let home = holder
+        .namespace
+        .clone()
+        .filter(|namespace| !is_beside_podtailor(namespace));
+    let mut targets = Targets::new();
+    for ScaleSet { name, namespace } in scale_sets {
+        targets
+            .entry(namespace.or_else(|| home.clone()))
+            .or_default()
+            .extend(name);
+    }
+    if targets.is_empty() {
+        targets.insert(home, BTreeSet::new());
+    }
+    targets
 }
 
 fn users(holders: &[Holder], mounts: Vec<Mount>, problems: &mut Vec<Problem>) -> Users {
@@ -158,44 +182,68 @@ fn chosen_keys(
 
 /// `--scale-set` is for the only template, or else for those that the files assign to none.
 fn settle_scale_sets(imports: &mut [Import], given: &[String], problems: &mut Vec<Problem>) {
+    let given: BTreeSet<_> = given
+        .iter()
+        .filter(|glob| !glob.trim().is_empty())
+        .cloned()
+        .collect();
     let is_only = imports.len() == 1;
-    let mut unassigned = Vec::new();
+    let mut is_used = false;
     for import in imports {
-        if import.targets.is_empty() || (is_only && !given.is_empty()) {
-            import.targets = [(None, given.iter().cloned().collect())].into();
-            unassigned.push(import.source.as_str());
+        let is_unassigned = import.targets.values().all(BTreeSet::is_empty);
+        if !given.is_empty() && (is_only || is_unassigned) {
+            for scale_sets in import.targets.values_mut() {
+                scale_sets.clone_from(&given);
+            }
+            is_used = true;
+        } else if is_unassigned {
+            let message = "nothing says which scale sets this template is for";
+            let help = "name them with --scale-set GLOB; --scale-set '*' means all";
+            problems.push(error(&import.source, message, help));
         }
+        import
+            .targets
+            .retain(|_, scale_sets| !scale_sets.is_empty());
     }
-    match unassigned[..] {
-        [first, _, ..] => {
-            let message = format!(
-                "several templates would apply to the same pods: {}",
-                unassigned.join("; ")
-            );
-            let help = "import each on its own with --scale-set GLOB, or also give the scale sets that mount them";
-            problems.push(error(first, &message, help));
-        }
-        [source] if given.is_empty() => {
-            let message =
-                "nothing says which scale sets this template is for, so its rule takes all";
-            problems.push(warning(source, message, "name them with --scale-set GLOB"));
-        }
-        [] if !given.is_empty() && problems.is_empty() => {
-            let message = "the files name each template's scale sets, so this option has no effect";
-            problems.push(warning(
-                "--scale-set",
-                message,
-                "leave it out, or import one template",
-            ));
-        }
-        _ => {}
+    if !given.is_empty() && !is_used && problems.is_empty() {
+        let message = "the files name each template's scale sets, so this option has no effect";
+        problems.push(warning(
+            "--scale-set",
+            message,
+            "leave it out, or import one template",
+        ));
     }
 }
 
-fn warning(place: &str, message: &str, help: &str) -> Problem {
+fn refuse_second_templates(imports: &[Import], problems: &mut Vec<Problem>) {
+    let share_pods = |one: &Import, other: &Import| {
+        one.targets.iter().any(|(namespace, own)| {
+            other.targets.iter().any(|(other_namespace, theirs)| {
+                let namespaces = namespace.as_ref().zip(other_namespace.as_ref());
+                namespaces.is_none_or(|(a, b)| a == b)
+                    && Globs::new(own).surely_overlap(&Globs::new(theirs))
+            })
+        })
+    };
+    for (position, import) in imports.iter().enumerate() {
+        if let Some(first) = imports[..position]
+            .iter()
+            .find(|first| share_pods(first, import))
+        {
+            let message = format!(
+                "this template and {} would apply to the same pods",
+                first.source
+            );
+            let help = "import each on its own with --scale-set GLOB, or also give the scale sets that mount them";
+            problems.push(error(&import.source, &message, help));
+        }
+    }
+}
+
+pub fn warning(place: &str, message: &str, help: &str) -> Problem {
     Problem::of(place, Fault::warning(&Trail::Root, message).advise(help))
 }
 
-fn error(place: &str, message: &str, help: &str) -> Problem {
+pub fn error(place: &str, message: &str, help: &str) -> Problem {
     Problem::of(place, Fault::error(&Trail::Root, message).advise(help))
 }

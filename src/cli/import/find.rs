@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    convert::Numbers,
     document::{at, kind, text_at},
     scale_set::{self, Mounted, ScaleSet, named_in_values, release},
-    template::{Template, conceal, converted, decode, is_template, read, selects_containers},
+    secret::conceal,
+    template::{Template, converted, decode, is_template, read, selects_containers},
 };
 use crate::{
     model::pod::SCALE_SET_LABEL,
     reload::disk::File,
-    rules::SCALE_SETS,
+    rules::{LABEL, SCALE_SETS, hook_template::Numbers},
     text::{
         diagnostic::{Fault, Problem, Text},
         json::Json,
@@ -37,6 +37,8 @@ pub struct Holder {
     pub kind: String,
     pub name: String,
     pub namespace: Option<String>,
+    /// It has podtailor's label, so it may be kept beside podtailor and not beside its runners.
+    pub is_labelled: bool,
     /// Where it is, for a message.
     pub place: String,
     /// The scale sets that it names itself.
@@ -68,8 +70,12 @@ impl Inventory {
         };
         let text = Text::new(file.origin(), content);
         let documents = text.documents().unwrap_or_else(|mut problem| {
-            // The line may belong to any key.
-            problem.line.take_if(|_| content.contains("Secret"));
+            // The line may belong to any key, and the message may quote it.
+            if content.contains("Secret") {
+                problem.line = None;
+                problem.fault = Fault::error(&Trail::Root, "this is not valid YAML")
+                    .advise("the cause is not shown, since the file may hold a Secret");
+            }
             self.problems.push(*problem);
             Vec::new()
         });
@@ -239,7 +245,7 @@ impl Inventory {
         self.holders.push(Holder {
             name: release.name.as_deref().unwrap_or(around.name).to_owned(),
             place: place(around.text, node),
-            scale_sets: Vec::from_iter(release.name.is_some().then(|| release.clone())),
+            scale_sets: vec![release.clone()],
             templates: template
                 .map(|template| (String::new(), template))
                 .into_iter()
@@ -261,8 +267,7 @@ impl Inventory {
                 let text = around.text.embedded(value, &format!("key {}", key.name));
                 match read(&text, value) {
                     Some(mut template) => {
-                        // A key that does not parse may be no template at all.
-                        if is_secret && template.converted.is_empty() {
+                        if is_secret {
                             template.problems.iter_mut().for_each(conceal);
                         }
                         templates.insert(key.name.clone(), template);
@@ -283,6 +288,7 @@ impl Inventory {
             kind: kind(object).to_owned(),
             name,
             namespace: text_at(object, &["metadata", "namespace"]),
+            is_labelled: at(object, &["metadata", "labels", LABEL]).is_some(),
             place: place(around.text, object),
             scale_sets: named
                 .map(|glob| ScaleSet {

@@ -5,7 +5,10 @@ use std::{collections::HashSet, fmt::Write};
 use serde_json::json;
 
 use super::assign::Import;
-use crate::{cli::render::yaml, rules::LABEL};
+use crate::{
+    cli::render::yaml,
+    rules::{LABEL, hook_template::PRIORITY},
+};
 
 /// Leaves room, within the 63 characters of a DNS label, for the endings added below.
 const MAX_NAME: usize = 48;
@@ -33,6 +36,9 @@ pub fn config_maps(imports: &[Import], namespace: &str) -> anyhow::Result<String
 
 fn rules(import: &Import, name: &str) -> anyhow::Result<String> {
     let mut text = comment(&format!("Imported from {}.", import.source));
+    text += &comment(
+        "With the lowest priority it runs first, as the template did, and other rules build on it.",
+    );
     for note in &import.converted.notes {
         write!(text, "#\n{}", comment(note))?;
     }
@@ -44,12 +50,12 @@ fn rules(import: &Import, name: &str) -> anyhow::Result<String> {
             matches["namespaces"] = json!([namespace]);
         }
         // A rule without `scaleSets` does not wait for the runner.
-        if !scale_sets.is_empty() && !scale_sets.contains("*") {
+        if !scale_sets.contains("*") {
             matches["scaleSets"] = json!(scale_sets);
         }
         for mutate in &import.converted.mutations {
             rules.push(
-                json!({"name": unique(name, &mut names), "match": matches, "mutate": mutate}),
+                json!({"name": unique(name, &mut names), "priority": PRIORITY, "match": matches, "mutate": mutate}),
             );
         }
     }
@@ -68,7 +74,7 @@ fn comment(text: &str) -> String {
     lines.join("\n") + "\n"
 }
 
-fn dns_label(text: &str) -> String {
+pub fn dns_label(text: &str) -> String {
     // Only a file can have another name, and its ASCII letters alone would be nonsense.
     let text = if text.is_ascii() { text } else { "" };
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
@@ -83,7 +89,7 @@ fn dns_label(text: &str) -> String {
     }
 }
 
-fn unique(name: &str, taken: &mut HashSet<String>) -> String {
+pub fn unique(name: &str, taken: &mut HashSet<String>) -> String {
     let mut unique = name.to_owned();
     if taken.contains(name) {
         unique = format!("{name}-{}", taken.len() + 1);

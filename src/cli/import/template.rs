@@ -3,13 +3,13 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::{
-    convert::{self, Converted, Numbers},
-    document::{at, kind},
-};
-use crate::text::{
-    diagnostic::{Fault, Faults, Problem, Text},
-    yaml::{Node, Trail},
+use super::document::{at, kind};
+use crate::{
+    rules::hook_template::{self, Converted, Numbers},
+    text::{
+        diagnostic::{Fault, Faults, Problem, Text},
+        yaml::{Node, Trail},
+    },
 };
 
 pub struct Template {
@@ -47,22 +47,11 @@ pub fn read(text: &Text<'_>, string: &Node) -> Option<Template> {
 
 pub fn converted(text: &Text<'_>, template: &Node, numbers: Numbers) -> Template {
     let mut faults = Faults::default();
-    let converted = convert::template(template, numbers, &mut faults);
+    let converted = hook_template::read(template, numbers, &mut faults);
     Template {
         converted,
         problems: text.problems(template, faults),
     }
-}
-
-pub fn conceal(problem: &mut Problem) {
-    problem.line = None;
-    problem.fault = Fault {
-        severity: problem.fault.severity,
-        ..Fault::error(
-            &Trail::Root,
-            "this key of a Secret is not a usable hook template",
-        )
-    };
 }
 
 pub fn decode(value: &Node) -> Node {

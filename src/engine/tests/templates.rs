@@ -29,7 +29,7 @@ fn a_bare_template_means_what_it_means_to_the_hooks() {
 }
 
 #[test]
-fn its_text_is_never_evaluated_and_what_the_hooks_overwrite_is_merged() {
+fn its_text_is_never_evaluated_and_what_the_hooks_overwrite_is_overwritten() {
     let arrived = built_in("workflow-0.8");
     let seen = decide(&rule_set(CONFIG_MAP), &arrived, Given::default());
     assert!(
@@ -40,7 +40,7 @@ fn its_text_is_never_evaluated_and_what_the_hooks_overwrite_is_merged() {
     );
     assert_eq!(
         seen.spec()["securityContext"],
-        json!({"fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch"})
+        json!({"fsGroupChangePolicy": "OnRootMismatch"})
     );
     let metadata = &seen.result.as_ref().unwrap()["metadata"];
     assert_eq!(
@@ -72,8 +72,8 @@ fn it_takes_workflow_and_step_pods_of_the_scale_sets_that_it_names() {
 }
 
 #[test]
-fn a_real_pod_template_and_bare_keys_load_too() {
-    let template = "kind: PodTemplate\nmetadata: {name: x}\ntemplate:\n  metadata:\n  spec:\n    volumes:\n    - name: v\n      emptyDir:\n    containers:\n    - name: $job\n      env:\n";
+fn a_bare_key_adds_nothing_but_still_picks_a_volumes_source() {
+    let template = "metadata:\nspec:\n  volumes:\n  - name: v\n    emptyDir:\n  containers:\n  - name: $job\n    env:\n";
     let seen = decide(
         &rule_set(template),
         &pod_with("{containers: [{name: job, image: i, env: [{name: A}]}]}"),
@@ -85,4 +85,66 @@ fn a_real_pod_template_and_bare_keys_load_too() {
             "{volumes: [{name: v, emptyDir: {}}], containers: [{name: job, image: i, env: [{name: A}]}]}"
         )
     );
+}
+
+#[test]
+fn a_limit_drops_only_its_own_default_request_and_leaves_other_resources() {
+    let template = "spec: {containers: [{name: $job, resources: {limits: {cpu: '2'}}}]}";
+    let pod = pod_with(
+        "{containers: [{name: job, image: i, resources: {requests: {cpu: 100m, memory: 1Gi}, limits: {nvidia.com/gpu: '1'}}}]}",
+    );
+    assert_eq!(
+        decide(&rule_set(template), &pod, Given::default()).job()["resources"],
+        parse("{requests: {memory: 1Gi}, limits: {cpu: '2', nvidia.com/gpu: '1'}}")
+    );
+}
+
+#[test]
+fn what_a_cluster_may_have_stored_is_refused_and_still_loads() {
+    for (text, pointer, expected) in [
+        (
+            "spec: {hostname: a}\n---\nspec: {subdomain: b}",
+            "/subdomain",
+            json!("b"),
+        ),
+        (
+            "spec: {containers: [{name: job, tty: true}]}",
+            "/containers/0/tty",
+            json!(true),
+        ),
+        (
+            "spec: {initContainers: [{name: $fs-init, tty: true}]}",
+            "/initContainers/0/tty",
+            json!(true),
+        ),
+        (
+            "spec: {volumes: [{name: v, emptyDir: {}}, {name: v, emptyDir: {}}], hostname: a}",
+            "/hostname",
+            json!("a"),
+        ),
+        (
+            "{kind: PodTemplate, template: {spec: {hostname: a}}}",
+            "/hostname",
+            Value::Null,
+        ),
+    ] {
+        let loaded = rules::load_config_map(&rules::ConfigMap {
+            name: "stored".to_owned(),
+            scale_sets: Some("*".to_owned()),
+            data: [("template".to_owned(), text.to_owned())].into(),
+            ..rules::ConfigMap::default()
+        });
+        assert!(
+            !loaded.is_broken() && loaded.refusals().count() == 1,
+            "{text}: {:?}",
+            loaded.problems
+        );
+        let rules = RuleSet::new(&loaded.groups, &[]);
+        let seen = decide(&rules, &built_in("workflow-0.8"), Given::default());
+        assert_eq!(
+            *seen.spec().pointer(pointer).unwrap_or(&Value::Null),
+            expected,
+            "{text}"
+        );
+    }
 }

@@ -126,11 +126,13 @@ impl ConfigMap {
             .map(str::trim)
             .filter(|glob| !glob.is_empty())
             .collect();
+        let is_in_cluster = found == Found::InCluster;
         let templates = match scale_sets[..] {
-            [] => Templates::Unassigned {
-                is_in_cluster: found == Found::InCluster,
+            [] => Templates::Unassigned { is_in_cluster },
+            _ => Templates::For {
+                scale_sets: &scale_sets,
+                is_in_cluster,
             },
-            _ => Templates::For(&scale_sets),
         };
         let other_keys = self.other_keys(found);
         let passed_over = |key: &str, what: &str| {

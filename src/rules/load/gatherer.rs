@@ -22,11 +22,12 @@ use crate::{
 pub enum Templates<'a> {
     /// All: a file of its own has no way to say.
     InFile,
-    For(&'a [&'a str]),
-    /// A ConfigMap that does not say. A cluster refuses it, but it can be tried from a file.
-    Unassigned {
+    For {
+        scale_sets: &'a [&'a str],
         is_in_cluster: bool,
     },
+    /// A ConfigMap that does not say. A cluster refuses it, but it can be tried from a file.
+    Unassigned { is_in_cluster: bool },
 }
 
 pub enum Format {
@@ -42,7 +43,8 @@ impl Format {
         } else if policy::recognises(document) {
             Some(Self::Policy)
         } else {
-            let is_announced = kind(document) == "Pod" && matches!(templates, Templates::For(_));
+            let is_announced =
+                kind(document) == "Pod" && matches!(templates, Templates::For { .. });
             (is_announced || hook_template::recognises(document)).then_some(Self::HookTemplate)
         }
     }
@@ -149,10 +151,9 @@ impl Gatherer {
                     template_name.to_owned()
                 };
                 let scale_sets = self.scale_sets(&name, templates, faults);
-                if let Some(mut rule) = hook_template::compile(document, scale_sets, faults) {
-                    rule.fingerprint = Fingerprint::of(&document.to_json());
-                    self.add(name, rule, place, &root, faults);
-                }
+                let mut rule = hook_template::compile(document, scale_sets, faults);
+                rule.fingerprint = Fingerprint::of(&document.to_json());
+                self.add(name, rule, place, &root, faults);
             }
             None => faults.push(other::unrecognised(document)),
         }
@@ -171,11 +172,19 @@ impl Gatherer {
             );
             let help =
                 "give each scale set its own rule: podtailor import --key KEY --scale-set GLOB";
-            faults.push(Fault::warning(&Trail::Root, message).advise(help));
+            // A cluster may hold such a ConfigMap already, and either template may restrict its jobs.
+            let fault = match templates {
+                Templates::For {
+                    is_in_cluster: true,
+                    ..
+                } => Fault::flaw(&Trail::Root, message),
+                _ => Fault::error(&Trail::Root, message),
+            };
+            faults.push(fault.advise(help));
         }
         let fault = match templates {
             Templates::InFile => return &[],
-            Templates::For(scale_sets) => return scale_sets,
+            Templates::For { scale_sets, .. } => return scale_sets,
             Templates::Unassigned {
                 is_in_cluster: true,
             } => Fault::error(

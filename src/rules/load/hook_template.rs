@@ -1,24 +1,32 @@
-//! A container hook template (`ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE`), read as a rule.
+//! The one reader of container hook templates (`ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE`).
+//!
+//! ```text
+//! template ──▶ sent ──▶ convert ──▶ a rule's `mutate`, which is compiled here or printed by `import`
+//! ```
 
-mod differences;
+mod convert;
+mod sent;
 
 use serde_json::Value;
 
-pub use self::differences::drop_unknown_fields;
+pub use self::{convert::Converted, sent::Numbers};
 use crate::{
-    model::pod::{self, Kind},
-    patch::{
-        merge::Compiler,
-        schema::{Dialect, POD, Reader},
-    },
+    model::pod::Kind,
+    patch::{json_patch::JsonPatch, merge::Compiler, schema::Dialect},
     rules::{Action, Condition, Definition, Key, Matcher},
     text::{
-        diagnostic::Faults,
+        diagnostic::{Fault, Faults, Severity, did_you_mean},
         glob::Globs,
-        json::Json,
-        yaml::{Content, Node, Trail},
+        yaml::{Node, Trail},
     },
 };
+
+/// The hooks apply a template before any rule sees the pod, so its rule is the base for its owner's others.
+pub const PRIORITY: i32 = i32::MIN;
+
+pub fn read(template: &Node, numbers: Numbers, faults: &mut Faults) -> Converted {
+    convert::template(sent::of(template, numbers, faults), faults)
+}
 
 pub fn recognises(document: &Node) -> bool {
     match document.get("kind").and_then(Node::text) {
@@ -37,65 +45,87 @@ pub fn recognises(document: &Node) -> bool {
 }
 
 /// `scale_sets` are globs; with none, the rule needs no runner.
-pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Option<Definition> {
-    // The hooks read `metadata` and `spec` from the top, where a real PodTemplate has `template`.
-    let (mut template, at) = match document.get("template") {
-        Some(template) => (template.clone(), Trail::Root.key("template")),
-        None => (document.clone(), Trail::Root),
-    };
-    if let Content::Map(entries) = &mut template.content {
-        // They read nothing else, so other keys are free to hold anchors.
-        let has_spec = entries.iter().any(|(key, _)| key.name == "spec");
-        entries.retain(|(key, _)| match key.name.as_str() {
-            "metadata" | "spec" => true,
-            "apiVersion" | "kind" => false,
-            _ => !has_spec,
-        });
-        for (key, part) in entries {
-            if let Some(shape) = POD.field(&key.name) {
-                drop_unknown_fields(part, shape, &at.key(&key.name), faults);
-            }
-        }
+pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Definition {
+    check_top(document, faults);
+    let sent = sent::of(document, Numbers::Hooks, faults);
+    // The conversion moves entries, so mistakes are looked for where they still have their lines.
+    Compiler::new(Dialect::POD, faults).checked_pod(sent.clone(), &Trail::Root);
+    let converted = convert::template(sent, faults);
+    for (field, lost) in &converted.losses {
+        let fault = Fault::warning(
+            &Trail::Root.key("spec").key(field),
+            format!("as under the hooks, this overwrites the pod's `{field}`"),
+        );
+        faults.push(fault.at_key().help(format!(
+            "{lost} To keep that, set `{field}` in a rule, which merges"
+        )));
     }
-    differences::warn(&template, &at, faults);
-    let mut value = Reader::pod(Dialect::POD, faults).conform(&template, &POD, &at)?;
-    drop_what_the_hooks_ignore(&mut value);
 
     let mut conditions = vec![Condition::Pods(vec![Kind::Workflow, Kind::Step])];
     if !scale_sets.is_empty() && !scale_sets.contains(&"*") {
         conditions.push(Condition::Text(Key::ScaleSets, Globs::new(scale_sets)));
     }
-    let merge = Compiler::new(Dialect::POD, faults).checked_pod(value, &at);
-    Some(Definition {
-        actions: vec![Action::Merge(merge)],
+    Definition {
+        actions: actions(converted.mutations, faults),
+        priority: PRIORITY,
         ..Definition::new(Matcher { conditions })
-    })
+    }
 }
 
-fn drop_what_the_hooks_ignore(template: &mut Value) {
-    drop_nulls(template);
-    if let Some(Value::Object(metadata)) = template.get_mut("metadata") {
-        metadata.retain(|key, _| key == "labels" || key == "annotations");
+/// Beside a `spec`, other keys are free to hold anchors. With none, such a key is more likely a misspelling.
+fn check_top(document: &Node, faults: &mut Faults) {
+    if document.get("spec").or(document.get("template")).is_some() {
+        return;
     }
-    pod::for_each_container(template, |container| {
-        if container["name"].text().starts_with('$') {
-            container.unset("image");
+    for (key, _) in document.entries() {
+        if !["apiVersion", "kind", "metadata"].contains(&key.name.as_str()) {
+            let message = format!("unknown field `{}`", key.name.escape_debug());
+            let fault = Fault::error(&Trail::Root.key(&key.name), message);
+            faults.push(
+                fault
+                    .at_key()
+                    .help(did_you_mean(&key.name, ["spec", "rules"])),
+            );
         }
-    });
+    }
 }
 
-/// A bare `env:` adds nothing for the hooks, where a rule would read it as a deletion.
-/// A bare `emptyDir:` still picks that source.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => map.retain(|key, value| {
-            if key == "emptyDir" {
-                value.make_map();
-            }
-            drop_nulls(value);
-            !value.is_null()
-        }),
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+/// Compiles each `mutate` as that of an imported rule is compiled.
+fn actions(mutations: Vec<Value>, faults: &mut Faults) -> Vec<Action> {
+    if faults.errors() > 0 {
+        return Vec::new();
     }
+    let dialect = Dialect {
+        directives: true,
+        expressions: true,
+        ..Dialect::POD
+    };
+    let mut found = Faults::default();
+    let mut compiler = Compiler::new(dialect, &mut found);
+    compiler.lints = false;
+    let mut actions = Vec::new();
+    for mutate in mutations.into_iter().map(Node::from) {
+        let merge = mutate.get("patchStrategicMerge");
+        actions.extend(
+            merge
+                .and_then(|merge| compiler.pod(merge, &Trail::Root))
+                .map(Action::Merge),
+        );
+        if let Some(operations) = mutate.get("patchesJson6902") {
+            actions.push(Action::JsonPatch(JsonPatch::compile(
+                operations,
+                &mut compiler,
+                &Trail::Root,
+            )));
+        }
+    }
+    // Only a rule is forbidden to repeat an entry, so such a template may be stored already.
+    let errors = found.into_vec().into_iter();
+    for error in errors.filter(|fault| fault.severity == Severity::Error) {
+        faults.push(Fault {
+            severity: Severity::Flaw,
+            ..error
+        });
+    }
+    actions
 }

@@ -3,12 +3,10 @@
 
 use serde_json::Value;
 
-use super::Numbers;
 use crate::{
-    patch::schema::{Dialect, POD, Reader, Shape},
-    rules::drop_unknown_fields,
+    patch::schema::{DIRECTIVE, Dialect, POD, Reader, Shape, if_absent},
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Fault, Faults, did_you_mean},
         yaml::{Content, Node, Trail},
     },
 };
@@ -16,18 +14,31 @@ use crate::{
 /// The largest file mode that the API server accepts.
 const MAX_MODE: i64 = 0o777;
 
+/// Who parses the template's numbers: `0400` is decimal for the hooks, and octal for Helm.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Numbers {
+    Hooks,
+    Helm,
+}
+
 /// The template's `metadata` and `spec`, with each scalar in its field's type.
 pub fn of(template: &Node, numbers: Numbers, faults: &mut Faults) -> Value {
     let mut template = template.clone();
     if template.get("template").is_some() {
-        let fault = Fault::warning(
+        // With no `spec` beside it, this is a real PodTemplate, whose author expects it to apply.
+        let report = if template.get("spec").is_some() {
+            Fault::warning
+        } else {
+            Fault::flaw
+        };
+        let fault = report(
             &Trail::Root.key("template"),
             "the hooks read nothing under `template`, so it is left out",
         );
         faults.push(
             fault
                 .at_key()
-                .advise("to import it, move its `metadata` and `spec` to the top"),
+                .advise("to use it, move its `metadata` and `spec` to the top"),
         );
     }
     keep(&mut template, &["metadata", "spec"]);
@@ -47,6 +58,39 @@ pub fn of(template: &Node, numbers: Numbers, faults: &mut Faults) -> Value {
 fn keep(node: &mut Node, keys: &[&str]) {
     if let Content::Map(entries) = &mut node.content {
         entries.retain(|(key, _)| keys.contains(&key.name.as_str()));
+    }
+}
+
+/// The hooks' Kubernetes client leaves out the fields that it does not know.
+fn drop_unknown_fields(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &mut Faults) {
+    match (&mut node.content, shape) {
+        (Content::List(items), _) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                drop_unknown_fields(item, shape.item(), &at.index(index), faults);
+            }
+        }
+        (Content::Map(entries), Shape::Struct(_)) => entries.retain_mut(|(key, value)| {
+            let (name, at) = (key.name.as_str(), at.key(&key.name));
+            if let Some(field) = shape.field(name) {
+                drop_unknown_fields(value, field, &at, faults);
+                return true;
+            }
+            // These were written for a rule, and stay errors.
+            if name == DIRECTIVE || if_absent(name).is_some() {
+                return true;
+            }
+            let message = format!(
+                "unknown field `{}`: it is left out, as by the hooks",
+                name.escape_debug()
+            );
+            let help = did_you_mean(name, shape.field_names()).or_else(|| {
+                POD.home_of(name)
+                    .map(|path| format!("it belongs at `{path}`"))
+            });
+            faults.push(Fault::warning(&at, message).at_key().help(help));
+            false
+        }),
+        _ => {}
     }
 }
 

@@ -5,7 +5,6 @@
 //! arrives without the field, so only the fields that the hooks or the API server set need more.
 
 mod containers;
-mod sent;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -16,7 +15,7 @@ use crate::{
     text::{
         diagnostic::{Fault, Faults},
         json::Json,
-        yaml::{Node, Trail},
+        yaml::Trail,
     },
 };
 
@@ -26,19 +25,14 @@ const DEFAULT_TOLERATIONS: [&str; 2] = [
     "node.kubernetes.io/unreachable",
 ];
 
-/// Who parses the template's numbers: `0400` is decimal for the hooks, and octal for Helm.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Numbers {
-    Hooks,
-    Helm,
-}
-
 #[derive(Default)]
 pub struct Converted {
     /// The `mutate` of each rule. A template that sets a variable twice needs two.
     pub mutations: Vec<Value>,
     /// Comments, mostly on what the hooks do that the author may not have meant.
     pub notes: BTreeSet<String>,
+    /// The fields of `spec` that overwrite something that the hooks need, and what that is.
+    pub losses: Vec<(String, &'static str)>,
 }
 
 impl Converted {
@@ -64,8 +58,12 @@ impl Converted {
 
     fn spec_field(&mut self, field: &str, mut value: Value) {
         let is_cleared = value.is_null() || value == "" || value == json!([]);
-        if let Some(note) = harm(field, &value) {
-            self.note(note);
+        // The hooks never gave a pod with such a name, so only a merge has a meaning.
+        let selects =
+            field == "initContainers" && value.items().iter().any(containers::is_selector);
+        if let Some(lost) = loss(field, &value).filter(|_| !selects) {
+            self.note(how_to_keep(lost, field, &value));
+            self.losses.push((field.to_owned(), lost));
         }
         drop_nulls(&mut value);
         let patch = match field {
@@ -78,6 +76,7 @@ impl Converted {
             "volumes" if value.is_null() => Value::Null,
             _ if is_cleared => return,
             "volumes" => value,
+            _ if selects => value,
             // A merge would make one entry of the two.
             _ if repeats_a_key(field, &value, POD.at(&["spec", field])) => {
                 let operations = self.mutation(0).make(&["patchesJson6902"]).make_list();
@@ -94,8 +93,8 @@ impl Converted {
     }
 }
 
-pub fn template(template: &Node, numbers: Numbers, faults: &mut Faults) -> Converted {
-    let mut sent = sent::of(template, numbers, faults);
+/// `sent` is what [`super::sent::of`] makes of a template.
+pub fn template(mut sent: Value, faults: &mut Faults) -> Converted {
     escape_expressions(&mut sent);
     let mut converted = Converted::default();
     for section in ["labels", "annotations"] {
@@ -121,9 +120,9 @@ pub fn template(template: &Node, numbers: Numbers, faults: &mut Faults) -> Conve
     converted
 }
 
-/// What is lost because the hooks overwrite `field`, and how to keep it.
-fn harm(field: &str, value: &Value) -> Option<String> {
-    let lost = match field {
+/// What is lost because the hooks overwrite `field`.
+fn loss(field: &str, value: &Value) -> Option<&'static str> {
+    Some(match field {
         "securityContext" if value["fsGroup"].is_null() => {
             "Hooks 0.8 set `fsGroup: 1001`, which lets the job write to its work volume."
         }
@@ -135,7 +134,10 @@ fn harm(field: &str, value: &Value) -> Option<String> {
             "With ACTIONS_RUNNER_USE_KUBE_SCHEDULER, hooks up to 0.7 use affinity to keep the pod on the node of its work volume."
         }
         _ => return None,
-    };
+    })
+}
+
+fn how_to_keep(lost: &str, field: &str, value: &Value) -> String {
     let line = match value {
         Value::Object(_) => format!("`$patch: replace` under `spec.{field}`"),
         Value::Array(items) if !items.is_empty() => {
@@ -143,9 +145,9 @@ fn harm(field: &str, value: &Value) -> Option<String> {
         }
         _ => format!("`{field}: null`"),
     };
-    Some(format!(
+    format!(
         "{lost} The template's `{field}` removed that, and so does this rule. To keep it, delete {line}."
-    ))
+    )
 }
 
 /// A patch that takes the place of what the pod has.

@@ -34,12 +34,12 @@ pub fn convert(entries: &[Value], converted: &mut Converted, faults: &mut Faults
             }
             Some(_) => Ok(changes(entry, converted)),
             None if name == JOB_CONTAINER => {
-                let fault = Fault::error(
+                let fault = Fault::flaw(
                     &at,
                     "the hooks add this as a second container named `job`, and the API server refuses the pod",
                 );
                 faults.push(fault.advise("name it `$job` to change the job's container"));
-                continue;
+                Ok(without_nulls(entry))
             }
             None => Ok(sidecar(entry, converted)),
         };
@@ -53,17 +53,19 @@ pub fn convert(entries: &[Value], converted: &mut Converted, faults: &mut Faults
     }
 }
 
+pub fn is_selector(entry: &Value) -> bool {
+    entry["name"].text().starts_with('$')
+}
+
 pub fn check_init_containers(entries: &[Value], faults: &mut Faults) {
     let list = SPEC.key("initContainers");
     for (index, entry) in entries.iter().enumerate() {
-        if entry["name"].text().starts_with('$') {
-            let fault = Fault::error(
+        if is_selector(entry) {
+            let fault = Fault::flaw(
                 &list.index(index),
                 "the hooks send this name as it is, and the API server refuses the pod",
             );
-            faults.push(
-                fault.advise("remove the entry; after the import, a rule can select `$fs-init`"),
-            );
+            faults.push(fault.advise("remove the entry; a rule can select `$fs-init`"));
         }
     }
 }
@@ -86,14 +88,31 @@ fn changes(entry: &Value, converted: &mut Converted) -> Value {
             "args" | "command" | "envFrom" | "workingDir" if is_cleared => Value::Null,
             "ports" | "volumeMounts" if value.is_null() => Value::Null,
             _ if is_cleared => continue,
-            // Merged, `resources` would keep a LimitRange's default request beside a new limit.
-            "envFrom" | "resources" => replacing(value),
+            "envFrom" => replacing(value),
+            "resources" => without_default_requests(value),
             "env" => with_values(value),
             "volumeMounts" => mounts(value, converted),
             _ => value,
         };
     }
     patch
+}
+
+/// Under the hooks, a limit with no request is the request too. A webhook sees a LimitRange's default
+/// request in its place, so that goes. A resource that the template does not name stays as it is.
+fn without_default_requests(mut resources: Value) -> Value {
+    let limited: Vec<_> = resources["limits"]
+        .entries()
+        .map(|(name, _)| name.clone())
+        .collect();
+    for name in limited {
+        resources
+            .make(&["requests"])
+            .make_map()
+            .entry(name)
+            .or_insert(Value::Null);
+    }
+    resources
 }
 
 /// A variable with neither `value` nor `valueFrom` is empty, and hides an earlier one.
@@ -125,9 +144,13 @@ fn sidecar(entry: &Value, converted: &mut Converted) -> Value {
         "Hooks up to 0.7 also add sidecars to the Job of a container step, which then never \
          completes. podtailor leaves them out of such a Job.",
     );
-    let mut sidecar = entry.clone();
-    drop_nulls(&mut sidecar);
-    sidecar
+    without_nulls(entry)
+}
+
+fn without_nulls(entry: &Value) -> Value {
+    let mut entry = entry.clone();
+    drop_nulls(&mut entry);
+    entry
 }
 
 /// A rule names each variable once, so each repeat, with all that follows it, goes to the next rule.
