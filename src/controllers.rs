@@ -5,4 +5,5 @@ pub mod caches;
 pub mod certificates;
 pub mod headroom;
 pub mod job_events;
+pub mod leftovers;
 pub mod observer;

@@ -17,6 +17,7 @@ mod report;
 mod runners;
 mod settings;
 mod sources;
+mod stranded;
 mod tenants;
 mod trials;
 
@@ -90,6 +91,7 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     if let Some(settings) = &found.settings {
         check_deployment(&mut report, &found, settings).await?;
     }
+    report.section("Leftovers", stranded::check(&found).await)?;
     if found.mutating.is_some() {
         report.section("Dry run", dry_run::check(&found).await)?;
     }
@@ -116,6 +118,7 @@ async fn check_deployment(
     report.section("Tenants", Ok(found.tenants.check()))?;
 
     of_rules.extend(reach::check(found, settings, &rules));
+    of_rules.extend(registration::open_restrictions(found, &rules));
     let references = references::check(found, &rules).await;
     of_rules.extend(references.unwrap_or_else(|error| vec![error.into()]));
     report.section("Rules", Ok(of_rules))?;

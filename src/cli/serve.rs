@@ -13,7 +13,10 @@ use crate::{
         Cluster, client, context::Watched, lease::Campaign, runners::Runners, sizes::SizeView,
     },
     controllers::{
-        busy_runners::BusyRunners, caches, certificates, headroom, job_events::JobEvents,
+        busy_runners::BusyRunners,
+        caches, certificates, headroom,
+        job_events::JobEvents,
+        leftovers::{self, Turn},
     },
     reload::{
         self, Live,
@@ -65,11 +68,7 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     let job_events = (cluster.as_ref().zip(views.runners.clone()))
         .map(|(cluster, runners)| JobEvents::start(cluster, runners));
     let settings = Settings {
-        headroom: if options.headroom.enabled {
-            options.runner_namespace
-        } else {
-            Vec::new()
-        },
+        headroom: headroom_namespaces(&options),
         require_match: options.require_match,
         fact_timeout: options.fact_timeout,
         keeps_history: options.history,
@@ -88,6 +87,14 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
         tasks.shutdown(),
     )
     .await?)
+}
+
+fn headroom_namespaces(options: &Options) -> Vec<String> {
+    if options.headroom.enabled {
+        options.runner_namespace.clone()
+    } else {
+        Vec::new()
+    }
 }
 
 fn needs_leader(options: &Options) -> bool {
@@ -113,10 +120,14 @@ fn start_in_cluster(
         sizes: options.history.then(|| SizeView::start(cluster, readiness)),
     };
     if !needs_leader(options) {
+        let turn = Turn::WhileNobodyLeads(options.lease.clone());
+        leftovers::start(cluster, Vec::new(), turn);
         return (views, None);
     }
 
     let campaign = Campaign::new(cluster, &options.lease, registry);
+    let turn = Turn::WhileLeading(campaign.leadership());
+    leftovers::start(cluster, headroom_namespaces(options), turn);
     views.lender = options.caches.then(|| {
         caches::start(
             cluster,

@@ -1,9 +1,10 @@
 //! The chart, the plain YAML, the image and `certs/install`.
 
 mod chart;
+mod keeping;
 mod platforms;
 mod release;
-mod upgrade;
+mod ungating;
 
 use serde_json::{Value, json};
 
@@ -30,6 +31,19 @@ fn pod(namespace: &str, name: &str, labels: &Value) -> Value {
         "metadata": {"name": name, "namespace": namespace, "labels": labels},
         "spec": {"containers": [{"name": "job", "image": BUSYBOX}]},
     })
+}
+
+/// Installs or upgrades the release, with no wait for pods. It gives Helm's notes, or its complaint.
+async fn helm_upgrade(cluster: &Cluster, flags: &[&str]) -> Result<String, String> {
+    let mut helm = cluster.command("helm");
+    helm.args(["upgrade", "--install", "podtailor", "manifests/chart"])
+        .args([
+            "--namespace",
+            NAMESPACE,
+            "--create-namespace",
+            "--reset-values",
+        ]);
+    helm.args(flags).try_run().await
 }
 
 /// Waits until [`RULES`] patch a workflow pod.
@@ -180,6 +194,7 @@ async fn the_chart_installs_an_image_that_patches_pods_and_leaves_nothing_behind
 #[tokio::test]
 async fn the_plain_yaml_is_the_whole_set_up_and_can_be_applied_again() {
     Cluster::running_image(async |cluster| {
+        cluster.kubectl(&["create", "namespace", NAMESPACE]).await;
         cluster
             .kubectl(&["apply", "-f", "manifests/podtailor.yaml"])
             .await;
@@ -252,21 +267,32 @@ async fn the_script_installs_a_certificate_and_a_new_ca_joins_the_old() {
 }
 
 #[tokio::test]
-async fn with_no_replica_only_the_pods_of_the_hooks_are_refused() {
+async fn with_no_replica_only_runners_and_what_the_hooks_create_are_refused() {
     let cluster = Cluster::start().await;
-    let _registered = Podtailor::setup().replicas(0).start(&cluster).await;
-    until("workflow pods are refused", async || {
-        let answer = cluster
-            .try_dry_run(&recording("hooks-0.7.0-workflow"))
-            .await;
-        answer.is_err_and(|why| why.contains("failed calling webhook"))
-    })
-    .await;
-
     let runner = Runner::named("small-1").create(&cluster).await;
-    runner
-        .create(&runner.recording("hooks-0.7.0-step-job"))
+    let mut next_runner = runner.pod.clone();
+    next_runner["metadata"] = pod(
+        RUNNER_NAMESPACE,
+        "small-2",
+        &runner.pod["metadata"]["labels"],
+    )["metadata"]
+        .take();
+    let _registered = Podtailor::setup().replicas(0).start(&cluster).await;
+    for object in [
+        &runner.recording("hooks-0.7.0-workflow"),
+        &runner.recording("hooks-0.7.0-step-job"),
+        &next_runner,
+    ] {
+        // ARC tries again after an internal error, and gives a runner up that is forbidden.
+        until("it is refused", async || {
+            let answer = cluster.try_dry_run(object).await;
+            answer.is_err_and(|why| {
+                why.starts_with("Internal error occurred: failed calling webhook")
+            })
+        })
         .await;
+    }
+
     cluster
         .create(&pod(RUNNER_NAMESPACE, "other", &json!({})))
         .await;
@@ -280,4 +306,25 @@ async fn with_no_replica_only_the_pods_of_the_hooks_are_refused() {
             .create(&pod(namespace, "own", &json!({"runner-pod": "x"})))
             .await;
     }
+}
+
+#[tokio::test]
+async fn doctor_names_the_restrictions_that_an_outage_would_switch_off() {
+    let cluster = Cluster::start().await;
+    let flags = [
+        "--set=webhook.runnerFailurePolicy=Ignore,webhook.timeoutSeconds=10",
+        "--set=rules[0].name=closed,rules[0].match.pods={workflow,runner},rules[0].deny=closed",
+    ];
+    helm_upgrade(&cluster, &flags).await.unwrap();
+    let said = crate::doctor::report(&cluster, &[]).await.unwrap_err();
+    for phrase in [
+        "ok    000-podtailor sends podtailor the Jobs of container steps (failurePolicy: Fail)",
+        "warn  while podtailor is down, runner pods are created with no rule applied",
+        "FAIL  while podtailor is down, runner pods escape:\n        the rule closed of",
+        "Fix: Set webhook.runnerFailurePolicy=Fail.",
+        "Fix: Set webhook.timeoutSeconds=30.",
+    ] {
+        assert!(said.contains(phrase), "{phrase}: {said}");
+    }
+    assert!(!said.contains("workflow pods escape"), "{said}");
 }

@@ -97,6 +97,8 @@ async fn every_panel_and_alert_finds_its_metrics_and_calls_that_fail_open_are_no
         "headroom": {"enabled": true},
         "caches": {"enabled": true},
         "factTimeout": "50ms",
+        // One alert is about calls that fail open.
+        "webhook": {"runnerFailurePolicy": "Ignore"},
     });
     let podtailor = Podtailor::setup().values(values).start(&cluster).await;
     podtailor.save_rules("mine", RULES).await;

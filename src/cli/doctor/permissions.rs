@@ -27,8 +27,6 @@ struct Need<'a> {
     resource: &'static str,
     name: Option<&'a str>,
     namespace: Option<&'a str>,
-    /// Older charts lack it, and podtailor still runs.
-    is_optional: bool,
 }
 
 pub async fn check(
@@ -45,23 +43,21 @@ pub async fn check(
     .map(|need| async move { Ok((need, refused_verbs(found, settings, need).await?)) });
     let reviews: Vec<_> = reviews.buffered(REQUESTS_AT_ONCE).try_collect().await?;
 
-    let lacking = |is_optional: bool| {
-        let lines = (reviews.iter())
-            .filter(|(need, refused)| need.is_optional == is_optional && !refused.is_empty())
-            .map(|(need, refused)| need.describe(refused));
-        let lines = lines.collect::<Vec<_>>().join("\n");
-        (!lines.is_empty()).then(|| format!("the service account {account} may not:\n{lines}"))
-    };
-    let fix = format!(
-        "{REINSTALL} Turn a feature on by its chart value, not by a flag: the value also adds its Role."
-    );
-    let mut findings = vec![match lacking(false) {
-        None => Finding::pass(format!("the service account {account} has what it needs")),
-        Some(text) => Finding::failure(text, fix),
-    }];
-    let fix = "podtailor runs without these. To grant them, upgrade the chart.";
-    findings.extend(lacking(true).map(|text| Finding::warning(text, fix)));
-    Ok(findings)
+    let lacking = reviews.iter().filter(|(_, refused)| !refused.is_empty());
+    let lacking: Vec<_> = lacking.map(|(need, verbs)| need.describe(verbs)).collect();
+    Ok(vec![if lacking.is_empty() {
+        Finding::pass(format!("the service account {account} has what it needs"))
+    } else {
+        Finding::failure(
+            format!(
+                "the service account {account} may not:\n{}",
+                lacking.join("\n")
+            ),
+            format!(
+                "{REINSTALL} Turn a feature on by its chart value, not by a flag: the value also adds its Role."
+            ),
+        )
+    }])
 }
 
 fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
@@ -71,7 +67,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         Need::new("placement", WATCH, "nodes"),
         Need::new("jobs", WATCH, "ephemeralrunners.actions.github.com"),
         Need::new("reporting", &["create"], "events"),
-        Need::new("quoting the kubelet", &["list"], "events").optional(),
+        Need::new("quoting the kubelet", &["list"], "events"),
         Need::new("the last good rules", &["get", "update"], "configmaps")
             .named(&settings.last_good_config_map)
             .within(own),
@@ -96,7 +92,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
             need.named(&settings.lease).within(own)
         };
         needs.push(lease("electing a leader", &["get", "update"]));
-        needs.push(lease("replacing a missing Lease", &["create"]).optional());
+        needs.push(lease("replacing a missing Lease", &["create"]));
     }
     let in_runner_namespaces = |need: Need<'a>| {
         // One that is absent is reported as such, and installing again would fail on it.
@@ -197,13 +193,7 @@ impl<'a> Need<'a> {
             resource,
             name: None,
             namespace: None,
-            is_optional: false,
         }
-    }
-
-    fn optional(mut self) -> Self {
-        self.is_optional = true;
-        self
     }
 
     fn describe(&self, verbs: &[&str]) -> String {

@@ -8,29 +8,37 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::installation::{Installation, REINSTALL};
-use super::report::Finding;
+use super::report::{Finding, title};
+use crate::{model::pod::Kind, rules::RuleSet};
+
+/// Kubernetes' maximum.
+const LONGEST_TIMEOUT_SECONDS: i32 = 30;
 
 /// Something that podtailor must be called for.
 struct Subject {
     title: &'static str,
     resource: &'static str,
     label: (&'static str, &'static str),
+    /// The chart's value for its webhook's `failurePolicy`.
+    value: &'static str,
 }
 
 const WORKFLOW_PODS: Subject = Subject {
     title: "workflow pods",
     resource: "pods",
     label: ("runner-pod", "any"),
+    value: "webhook.failurePolicy",
 };
 const RUNNER_PODS: Subject = Subject {
     title: "runner pods",
     resource: "pods",
     label: ("actions-ephemeral-runner", "True"),
+    value: "webhook.runnerFailurePolicy",
 };
 const STEP_JOBS: Subject = Subject {
     title: "the Jobs of container steps",
     resource: "jobs",
-    label: WORKFLOW_PODS.label,
+    ..WORKFLOW_PODS
 };
 
 pub fn check(found: &Installation) -> Vec<Finding> {
@@ -46,15 +54,20 @@ pub fn check(found: &Installation) -> Vec<Finding> {
     for subject in [WORKFLOW_PODS, RUNNER_PODS, STEP_JOBS] {
         let title = subject.title;
         findings.push(match subject.webhooks(found).next() {
-            Some(webhook) => {
-                let policy = webhook.failure_policy.as_deref().unwrap_or("Fail");
-                Finding::pass(format!(
-                    "{name} sends podtailor {title} (failurePolicy: {policy})"
-                ))
-            }
+            Some(webhook) if fails_open(webhook) => Finding::warning(
+                format!(
+                    "while podtailor is down, {title} are created with no rule applied \
+                     (failurePolicy: Ignore)"
+                ),
+                format!("Set {}=Fail. {REINSTALL}", subject.value),
+            ),
+            Some(_) => Finding::pass(format!(
+                "{name} sends podtailor {title} (failurePolicy: Fail)"
+            )),
             None => Finding::failure(format!("no webhook of {name} selects {title}"), REINSTALL),
         });
     }
+    findings.extend(WORKFLOW_PODS.webhooks(found).filter_map(gives_up_early));
     findings.extend(found.mutating_webhooks().filter_map(selects_too_much));
     findings.extend(namespaces(found));
 
@@ -68,6 +81,47 @@ pub fn check(found: &Installation) -> Vec<Finding> {
         )
     });
     findings
+}
+
+/// The rules with `deny` or `validations` that an outage would switch off.
+pub fn open_restrictions(found: &Installation, rules: &RuleSet) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (subject, kind) in [
+        (WORKFLOW_PODS, Kind::Workflow),
+        (RUNNER_PODS, Kind::Runner),
+        (STEP_JOBS, Kind::Step),
+    ] {
+        let restrictions = rules.all().iter().filter(|rule| {
+            let restricts = rule.denies() || rule.validations.is_some();
+            restricts && !rule.is_audit() && rule.matches.takes(kind)
+        });
+        let titles: Vec<_> = restrictions.map(title).collect();
+        if !titles.is_empty() && subject.webhooks(found).any(fails_open) {
+            findings.push(Finding::failure(
+                format!(
+                    "while podtailor is down, {} escape:\n{}",
+                    subject.title,
+                    titles.join("\n")
+                ),
+                format!("Set {}=Fail. {REINSTALL}", subject.value),
+            ));
+        }
+    }
+    findings
+}
+
+fn fails_open(webhook: &MutatingWebhook) -> bool {
+    webhook.failure_policy.as_deref() == Some("Ignore")
+}
+
+fn gives_up_early(webhook: &MutatingWebhook) -> Option<Finding> {
+    let seconds = webhook.timeout_seconds?;
+    (seconds < LONGEST_TIMEOUT_SECONDS).then(|| {
+        Finding::warning(
+            format!("a pod whose rules need its job is refused if ARC is {seconds} s late with it"),
+            format!("Set webhook.timeoutSeconds={LONGEST_TIMEOUT_SECONDS}. {REINSTALL}"),
+        )
+    })
 }
 
 fn selects_too_much(webhook: &MutatingWebhook) -> Option<Finding> {

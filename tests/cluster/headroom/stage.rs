@@ -16,8 +16,11 @@ pub struct Stage {
 impl Stage {
     pub async fn start() -> Self {
         let cluster = Cluster::start_with(&[Component::Scheduler]).await;
+        let mut values = values();
+        // Some scenarios create runners while no replica is up.
+        values["webhook"]["runnerFailurePolicy"] = "Ignore".into();
         let podtailor = Podtailor::setup()
-            .values(values())
+            .values(values)
             .args(&[
                 "--placeholder-user=none",
                 "--placeholder-pull-secret=registry",

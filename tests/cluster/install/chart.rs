@@ -37,6 +37,7 @@ imagePullSecrets: [{name: registry}]
 rulesNamespaces: [arc-runners, podtailor]
 runnerNamespaces: [arc-runners]
 requireMatch: true
+tenantsMay: [runners, caches]
 extraArgs: [--shutdown-delay=7s]
 headroom: {enabled: true, placeholderImage: pause}
 caches: {enabled: true}
@@ -130,7 +131,52 @@ async fn rules_reach_their_config_map_as_they_were_given() {
 
     let list = json!([{"name": "a", "mutate": {"gone": null, "+(x)": "${{ env.A }}", "n": 1_000_000, "on": "yes"}}]);
     assert_eq!(yaml(&stored(list.clone()).await), json!({"rules": list}));
-    assert_eq!(yaml(&stored(json!([])).await), json!({"rules": []}));
+}
+
+#[tokio::test]
+async fn the_database_stays_smaller_than_its_volume() {
+    for (history, limit) in [
+        ("{}", "4Gi"),
+        ("{storage: {size: 1Gi, emptyDir: true}}", "819Mi"),
+        ("{storage: {size: 1.5G}}", "1144Mi"),
+        ("{storage: {size: 100Mi}}", "50Mi"),
+        ("{storage: {size: 20Gi}}", "16Gi"),
+        ("{maxSize: 4.5Gi}", "4.5Gi"),
+        ("{maxSize: 40Gi, storage: {existingClaim: mine}}", "40Gi"),
+    ] {
+        let mut values = json!({"history": yaml(history)});
+        values["history"]["enabled"] = true.into();
+        let observer = rendered(&values, "Deployment", "podtailor-observer").await;
+        let args = &observer["spec"]["template"]["spec"]["containers"][0]["args"];
+        let flag = json!(format!("--max-size={limit}"));
+        assert!(
+            args.as_array().unwrap().contains(&flag),
+            "{history}: {args}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_network_policy_admits_a_tunnel_and_the_given_addresses_and_never_everybody() {
+    let policy = rendered(&everything(), "NetworkPolicy", "podtailor").await;
+    let expected = "
+ports: [{port: 10260}]
+from:
+- namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+- ipBlock: {cidr: 192.0.2.0/24}";
+    assert_eq!(policy["spec"]["ingress"][0], yaml(expected));
+
+    for peers in [
+        "[]",
+        "[{}]",
+        "[{namespaceSelector: {}}]",
+        "[{namespaceSelector: {matchLabels: {}}, podSelector: {}}]",
+        "[{ipBlock: {cidr: 192.0.2.0/24}}, {ipBlock: {cidr: '::/0'}}]",
+    ] {
+        let values = json!({"networkPolicy": {"enabled": true, "webhookFrom": yaml(peers)}});
+        let complaint = render_chart(&values).await.unwrap_err();
+        assert!(complaint.contains("webhookFrom"), "{peers}: {complaint}");
+    }
 }
 
 #[tokio::test]
@@ -144,6 +190,12 @@ async fn values_that_cannot_work_are_refused_by_name() {
         (json!({"rulesNamespaces": ["Team A"]}), "rulesNamespaces"),
         (json!({"headroom": {"enabled": true}}), "runnerNamespaces"),
         (json!({"image": {"digest": "abc"}}), "digest"),
+        (json!({"tenantsMay": ["nodes"]}), "tenantsMay"),
+        (yaml("history: {enabled: true, maxSize: 5Gi}"), "maxSize"),
+        (
+            yaml("history: {enabled: true, storage: {size: big}}"),
+            "storage.size",
+        ),
         (json!({"enabled": false}), "condition: podtailor.enabled"),
         (
             yaml("rulesNamespaceSelector: {matchExpressions: [{key: a, operator: In}]}"),

@@ -12,6 +12,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
+use super::helm_upgrade;
 use crate::doctor::report;
 use crate::harness::{Cluster, NAMESPACE, Run, yaml};
 
@@ -19,10 +20,7 @@ const HEADROOM: &str = "--set=headroom.enabled=true,runnerNamespaces={arc-runner
 const REGISTRATION: &str = "mutatingwebhookconfiguration/000-podtailor";
 
 async fn upgrade(cluster: &Cluster, flags: &[&str]) -> Result<String, String> {
-    let mut helm = cluster.command("helm");
-    helm.args(["upgrade", "--install", "podtailor", "manifests/chart"])
-        .args(["--namespace", NAMESPACE, "--create-namespace", HEADROOM]);
-    helm.args(flags).try_run().await
+    helm_upgrade(cluster, &[&[HEADROOM], flags].concat()).await
 }
 
 async fn template(cluster: &Cluster, flags: &[&str]) -> String {
@@ -46,6 +44,8 @@ async fn the_output_of_helm_template_can_be_applied_twice_with_two_tags() {
     }
     let for_argo_cd = template(&cluster, &["--set=headroom.uninstallHook=always"]).await;
     assert!(for_argo_cd.contains("helm.sh/hook: post-delete"));
+    let for_openshift = template(&cluster, &["--api-versions=security.openshift.io/v1"]).await;
+    assert!(for_openshift.contains("--placeholder-user=none"));
 
     doctor_obeys_the_proxy_variables(&cluster).await;
 }

@@ -30,6 +30,8 @@ async fn a_controller_leaves_a_namespace_alone_until_its_rules_are_known() {
         "headroom": {"enabled": true},
         "runnerNamespaces": [RUNNER_NAMESPACE, "ruleless"],
         "rulesNamespaces": [RUNNER_NAMESPACE],
+        // The runners are created while no replica is up.
+        "webhook": {"runnerFailurePolicy": "Ignore"},
     });
     let setup = Podtailor::setup()
         .values(values)
