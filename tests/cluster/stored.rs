@@ -17,7 +17,13 @@ const HOOKS: &str = "hooks-0.7.0-workflow";
 
 /// The certificates were made to outlast this test.
 fn setup() -> Setup {
-    let values = json!({"headroom": {"enabled": true}, "caches": {"enabled": true}, "runnerNamespaces": [RUNNER_NAMESPACE]});
+    let values = json!({
+        "headroom": {"enabled": true},
+        "caches": {"enabled": true},
+        "runnerNamespaces": [RUNNER_NAMESPACE],
+        // The stored runners are restored while no replica is up.
+        "webhook": {"runnerFailurePolicy": "Ignore"},
+    });
     Podtailor::setup()
         .values(values)
         .args(&["--ca-lifetime=99y", "--cert-lifetime=90y"])
