@@ -17,6 +17,7 @@ mod names;
 mod pattern;
 pub mod policy;
 mod program;
+mod reads;
 mod syntax;
 mod template;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub use self::label::label_value;
 pub use self::pattern::caseless;
 use self::program::Program;
 pub use self::template::Template;
+use crate::model::history::reads::Read;
 
 /// A name that an expression can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +103,11 @@ impl Expression {
     /// Each path that it spells out under a variable, with `*` for an index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
         self.0.paths()
+    }
+
+    /// What it does with the values that job history withholds.
+    pub fn withheld_reads(&self) -> &[Read] {
+        self.0.withheld_reads()
     }
 
     pub fn holds(&self, scope: &dyn Scope) -> Result<bool, Error> {

@@ -10,7 +10,7 @@ mod source;
 use serde_json::Value;
 
 pub use self::{request::Request, source::Finding};
-use crate::model::{context::Read, facts::Topic};
+use crate::model::{context::Read, facts::Topic, history::reads};
 
 #[derive(Debug)]
 pub enum Rule {
@@ -48,6 +48,14 @@ impl Rule {
         match self {
             Self::Kyverno(rule) => rule.reads(),
             Self::Admission(rule) => rule.reads(),
+        }
+    }
+
+    /// What a policy in CEL does with the values that job history withholds.
+    pub fn withheld_reads(&self) -> Vec<&reads::Read> {
+        match self {
+            Self::Kyverno(_) => Vec::new(),
+            Self::Admission(rule) => rule.withheld_reads(),
         }
     }
 

@@ -50,6 +50,14 @@ pub struct Events {
 }
 
 impl Events {
+    /// Events that stay in their queue, for a test to read.
+    #[cfg(test)]
+    pub fn unsent() -> (Self, mpsc::Receiver<Box<Event>>) {
+        let (queue, receiver) = mpsc::channel(QUEUE);
+        let lasting = Arc::default();
+        (Self { queue, lasting }, receiver)
+    }
+
     pub fn start(client: Client, tasks: &Tasks) -> Self {
         let (queue, mut receiver) = mpsc::channel(QUEUE);
         let events = Self {

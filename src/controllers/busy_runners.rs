@@ -18,7 +18,7 @@ use crate::{
         store::Key,
         work_queue::{self, Next},
     },
-    engine::{Admission, Effort, Need, Outcome, Verdict, busy_runner},
+    engine::{Admission, Effort, Need, Outcome, Verdict, busy_runner, history::Wording},
     model::facts::{Fact, Facts, Job},
     reload::Live,
     rules::RuleSet,
@@ -140,14 +140,14 @@ impl BusyRunners {
         pod: &Value,
         job: &Arc<Job>,
     ) -> (Option<Value>, Vec<String>) {
-        let Outcome {
-            verdict, warnings, ..
-        } = self.decide(rules, namespace, pod, job);
-        match verdict {
+        let outcome = self.decide(rules, namespace, pod, job);
+        let wording = Wording::of(&outcome);
+        let warnings = wording.warnings();
+        match &outcome.verdict {
             Verdict::Unchanged => (None, warnings),
-            Verdict::Denied(denial) => (None, vec![denial.public()]),
+            Verdict::Denied(denial) => (None, vec![wording.denial(denial)]),
             // Each patch would bring on the next.
-            Verdict::Changed(result) if matches!(self.decide(rules, namespace, &result, job).verdict, Verdict::Changed(_)) => {
+            Verdict::Changed(result) if matches!(self.decide(rules, namespace, result, job).verdict, Verdict::Changed(_)) => {
                 (None, vec!["the rules give another result each time that they run; a rule must not read a label or annotation that it writes".to_owned()])
             }
             Verdict::Changed(result) => (Some(metadata_patch(&pod["metadata"], &result["metadata"])), warnings),

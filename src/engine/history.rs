@@ -1,21 +1,31 @@
 //! The note from which the observer makes a job's record, and running the rules again on such a record.
 
 mod changes;
+mod doubt;
 mod replay;
 #[cfg(test)]
 mod tests;
+pub mod upgrade;
+mod wording;
 
 use serde::Serialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
-pub use self::replay::{Difference, Replayed, replay};
+pub use self::{
+    replay::{Difference, Replayed, replay},
+    wording::Wording,
+};
 use super::{Admission, Outcome, Status, Verdict};
 use crate::{
     model::{
         context::Read,
-        facts::{Gap, Runner, Topic},
-        history::{ANNOTATION, Admitted, MatchedRule, Note, Request, secrets::Secrets},
-        pod::Kind,
+        facts::{Gap, Topic},
+        history::{
+            ANNOTATION, Admitted, COMPUTED_ANNOTATION, FORMAT, MatchedRule, Note, Request,
+            place::Place,
+            reads::{Source, Spill},
+        },
+        pod::{self, Kind},
     },
     rules::{Rule, RuleSet},
     text::json::Json,
@@ -30,12 +40,14 @@ const MAX_PART_BYTES: usize = 24 << 10;
 /// The value for [`ANNOTATION`], if the pod is one that the hooks make and has room for it.
 pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) -> Option<String> {
     let kind = Kind::of(admission.pod).filter(|kind| !kind.is_runner())?;
+    let wording = Wording::of(outcome);
     let (result, denial) = match &outcome.verdict {
         Verdict::Changed(pod) => (pod, None),
         Verdict::Unchanged => (admission.pod, None),
-        Verdict::Denied(denial) => (admission.pod, Some(denial.public())),
+        Verdict::Denied(denial) => (admission.pod, Some(wording.denial(denial))),
     };
     let mut note = Note {
+        format: FORMAT,
         scale_set: admission.facts.scale_set().map(str::to_owned),
         job: admission.facts.job.known().cloned(),
         denial,
@@ -43,30 +55,25 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) ->
         sizing: outcome.sizing.as_deref().cloned(),
         admission: Admitted {
             rules_version: rules.version().to_owned(),
-            matched: outcome.reports.iter().filter_map(matched).collect(),
+            matched: outcome
+                .reports
+                .iter()
+                .filter_map(|report| matched(report, &wording))
+                .collect(),
             changes: Vec::new(),
-            warnings: outcome.warnings.clone(),
+            warnings: wording.warnings(),
         },
         inputs: None,
     };
-    if is_small(admission.pod) {
-        let mut secrets = Secrets::default();
-        let inputs = inputs(rules, admission, &mut secrets);
-        let mut changes = changes::between(admission.pod, result, outcome);
-        if changes
+    // `replay` covers only workflow pods.
+    if kind == Kind::Workflow && is_small(admission.pod) {
+        let changes = changes::between(admission.pod, result, outcome);
+        let sizes = changes
             .iter()
-            .map(|change| change.path.len() + bytes(&change.value))
-            .sum::<usize>()
-            <= MAX_PART_BYTES
-        {
-            for change in &mut changes {
-                secrets.scrub_value(&mut change.value);
-                secrets.scrub(&mut change.path);
-            }
-            // A step's variables are its workflow pod's, which are not at hand to be withheld.
-            if kind == Kind::Workflow {
-                (note.admission.changes, note.inputs) = (changes, inputs.ok());
-            }
+            .map(|change| change.path.len() + bytes(&change.value));
+        if sizes.sum::<usize>() <= MAX_PART_BYTES {
+            note.admission.changes = changes;
+            note.inputs = inputs(rules, admission, outcome).ok();
         }
     }
     let others = result["metadata"]["annotations"]
@@ -106,20 +113,36 @@ pub fn attach(note: Option<&str>, arrived: &Value, outcome: &mut Outcome<'_>) ->
     copy
 }
 
+/// Marks a pod of the hooks in which one of the `applied` rules may have copied a withheld value to a shown place.
+pub(super) fn mark<'r>(pod: &mut Value, mut applied: impl Iterator<Item = &'r Rule>) {
+    let is_of_hooks = Kind::of(pod).is_some_and(|kind| !kind.is_runner());
+    if is_of_hooks && applied.any(|rule| rule.reading().spill != Spill::Nowhere) {
+        *pod.make(&["metadata", "annotations", COMPUTED_ANNOTATION]) = "true".into();
+    }
+}
+
 fn detach(pod: &mut Value) {
     if let Some(annotations) = pod.pointer_mut("/metadata/annotations") {
         annotations.unset(ANNOTATION);
     }
 }
 
-fn matched((rule, status): &(&Rule, Status)) -> Option<MatchedRule> {
+fn fixed_remark(status: &Status) -> Option<&'static str> {
+    match status {
+        Status::Validated => Some("its validations hold"),
+        Status::Refused => Some("refused the pod"),
+        _ => None,
+    }
+}
+
+fn matched((rule, status): &(&Rule, Status), wording: &Wording<'_, '_>) -> Option<MatchedRule> {
     let instead = match status {
-        Status::Applied => None,
-        Status::Validated => Some("its validations hold".to_owned()),
-        Status::Audited(finding) => Some(format!("in audit mode: {finding}")),
-        Status::Refused => Some("refused the pod".to_owned()),
+        Status::Applied | Status::Validated | Status::Refused => {
+            fixed_remark(status).map(str::to_owned)
+        }
+        Status::Audited(finding) => Some(format!("in audit mode: {}", wording.remark(finding))),
         Status::Missing(reason) => Some(format!("not applied: {reason}")),
-        Status::Failed(cause) => Some(format!("failed: {cause}")),
+        Status::Failed(cause) => Some(format!("failed: {}", wording.cause(cause))),
         Status::Unmatched(_) => return None,
     };
     Some(MatchedRule {
@@ -133,33 +156,41 @@ fn matched((rule, status): &(&Rule, Status)) -> Option<MatchedRule> {
 
 /// Written as the JSON of [`Inputs`](crate::model::history::Inputs).
 #[derive(Serialize)]
-struct Inputs<'a> {
+struct Inputs {
     request: Request,
-    runner: Option<&'a RawValue>,
+    runner: Option<Value>,
     node: Option<Value>,
 }
 
-fn inputs<'a>(
+fn inputs(
     rules: &RuleSet,
-    admission: Admission<'a>,
-    secrets: &mut Secrets,
-) -> serde_json::Result<Inputs<'a>> {
+    admission: Admission<'_>,
+    outcome: &Outcome<'_>,
+) -> serde_json::Result<Inputs> {
     let Admission {
         facts,
         namespace,
         user_info,
         ..
     } = admission;
-    let readers = (rules.all().iter())
-        .filter(|rule| !rule.fingerprint.variables.is_empty() && rule.reaches(namespace));
-    let read: Vec<&str> = readers
-        .flat_map(|rule| &rule.fingerprint.variables)
-        .map(AsRef::as_ref)
-        .collect();
-    let (mut pod, runner) = (admission.pod.clone(), facts.runner.known());
-    detach(&mut pod);
-    secrets.withhold(&mut pod, |name| read.contains(&name));
-    secrets.extend(runner.into_iter().flat_map(Runner::private_values));
+    let mut readers = rules.candidates(namespace, facts);
+    readers.retain(|rule| !rule.reading().reads.is_empty() && rule.reaches(namespace));
+    let withheld = |original: &Value, source: Source| {
+        let mut stored = original.clone();
+        pod::remove_apply_records(&mut stored);
+        detach(&mut stored);
+        Place::Pod.withhold(&mut stored);
+        let reads = readers.iter().flat_map(|rule| &rule.reading().reads);
+        for read in reads.filter(|read| read.source == source) {
+            read.keep_literals(original, &mut stored);
+        }
+        stored
+    };
+    // A refusal ends the admission before every rule has had its turn.
+    let is_admitted = !matches!(outcome.verdict, Verdict::Denied(_));
+    let unmatched = (readers.iter()).filter(|rule| {
+        is_admitted && !outcome.reports.iter().any(|(own, _)| own.rank == rule.rank)
+    });
     let missing = |topic| match facts.gap(topic) {
         Some(Gap::Missing(reason)) => Some(reason.to_owned()),
         _ => None,
@@ -171,24 +202,26 @@ fn inputs<'a>(
     let reads_namespace = rules.reads().contains(&Read::Namespaces);
     let namespace = reads_namespace.then(|| admission.context.namespace(namespace).ok());
     let request = Request {
-        pod,
+        pod: withheld(admission.pod, Source::Pod),
         user_info,
-        namespace: namespace.flatten().as_deref().cloned().unwrap_or_default(),
+        namespace: (namespace.flatten()).map_or(Value::Null, |namespace| {
+            withheld(&namespace, Source::Namespace)
+        }),
         require_match: admission.require_match,
         loans: serde_json::to_value(admission.loans)?,
         no_runner: missing(Topic::Runner),
         no_job: missing(Topic::Job),
+        judged: unmatched.map(|rule| rule.fingerprint.version).collect(),
     };
     let node = (facts.node.as_ref())
         .map(|node| json!({"metadata": {"name": node.name, "labels": node.labels}}));
     Ok(Inputs {
         request,
-        runner: runner.map(Runner::withheld_pod),
+        runner: (facts.runner.known()).map(|runner| withheld(&runner.pod(), Source::Runner)),
         node,
     })
 }
 
-/// Searching for secrets takes time in the square of the size.
 fn is_small(pod: &Value) -> bool {
     let old_note = pod["metadata"]["annotations"][ANNOTATION].text();
     let spec = bytes(&pod["spec"]);

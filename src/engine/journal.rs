@@ -43,17 +43,6 @@ impl Denial<'_> {
             is_private: false,
         }
     }
-
-    /// The denial as it may be logged.
-    pub fn public(&self) -> String {
-        match self.rule {
-            Some(rule) if self.is_private => format!(
-                "rule {}: its message, which may hold the pod's variables",
-                rule.name
-            ),
-            _ => self.to_string(),
-        }
-    }
 }
 
 impl fmt::Display for Denial<'_> {
@@ -175,7 +164,10 @@ impl<'r> Journal<'r> {
             .map(|(rule, _)| *rule)
     }
 
-    pub fn close(self, changed: Option<Value>) -> Outcome<'r> {
+    pub fn close(self, mut changed: Option<Value>) -> Outcome<'r> {
+        if let Some(pod) = &mut changed {
+            super::history::mark(pod, self.applied());
+        }
         let verdict = match (self.denial, changed) {
             (Some(denial), _) => Verdict::Denied(denial),
             (None, Some(pod)) => Verdict::Changed(pod),

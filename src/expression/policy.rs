@@ -7,6 +7,7 @@ use super::compiler::Dialect;
 use super::error::{Cause, Error, Mistake};
 use super::program::{Bound, Program};
 use super::{budget, json};
+use crate::model::history::reads::Read;
 
 /// What every policy's expressions can read, besides `variables`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +73,13 @@ impl Variables {
         Program::compile_as(source, Dialect::Policy(&self.names)).map(Expression)
     }
 
+    pub fn withheld_reads(&self) -> impl Iterator<Item = &Read> {
+        self.programs
+            .iter()
+            .flatten()
+            .flat_map(Program::withheld_reads)
+    }
+
     pub fn reads(&self, input: Input) -> bool {
         self.programs
             .iter()
@@ -81,6 +89,11 @@ impl Variables {
 }
 
 impl Expression {
+    /// What it does with the values that job history withholds.
+    pub fn withheld_reads(&self) -> &[Read] {
+        self.0.withheld_reads()
+    }
+
     pub fn reads(&self, input: Input) -> bool {
         self.0.reads(input)
     }

@@ -11,7 +11,8 @@ use super::error::{Cause, Error, Mistake};
 use super::json::{self, Selection};
 use super::pattern::Patterns;
 use super::policy::Input;
-use super::{Scope, Variable, budget, functions, library, syntax};
+use super::{Scope, Variable, budget, functions, library, reads, syntax};
+use crate::model::history::reads::Read;
 
 /// What it costs to set up any evaluation.
 const START: usize = 1000;
@@ -29,6 +30,7 @@ pub struct Program {
     variables: Box<[Variable]>,
     composites: Box<[usize]>,
     patterns: Patterns,
+    withheld_reads: Box<[Read]>,
 }
 
 impl Program {
@@ -38,6 +40,7 @@ impl Program {
 
     pub fn compile_as(source: &str, dialect: Dialect<'_>) -> Result<Self, Mistake> {
         let mut tree = syntax::parse(source, dialect)?;
+        let written = tree.clone();
         let Compiler {
             reads,
             composites,
@@ -57,6 +60,8 @@ impl Program {
             reads: reads.into(),
             composites: composites.into(),
             patterns,
+            // Only the compiler has bounded the height of the tree.
+            withheld_reads: reads::of(&written, dialect),
         })
     }
 
@@ -66,6 +71,10 @@ impl Program {
 
     pub fn variables(&self) -> &[Variable] {
         &self.variables
+    }
+
+    pub fn withheld_reads(&self) -> &[Read] {
+        &self.withheld_reads
     }
 
     pub fn reads(&self, input: Input) -> bool {

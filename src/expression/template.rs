@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::error::{Cause, Error, Mistake, one_line};
 use super::program::Program;
 use super::{Scope, Variable, budget, json, syntax};
+use crate::model::history::reads::{Read, Usage};
 
 const OPEN: &str = "${{";
 const CLOSE: &str = "}}";
@@ -68,11 +69,41 @@ impl Template {
 
     /// Each path that it spells out under a variable, with `*` for an index.
     pub fn paths(&self) -> impl Iterator<Item = (Variable, Vec<&str>)> {
-        let programs = self.parts.iter().filter_map(|part| match part {
-            Part::Program(program) => Some(program),
-            Part::Text(_) => None,
+        self.programs().flat_map(Program::paths)
+    }
+
+    /// What it does with the values that job history withholds.
+    pub fn withheld_reads(&self) -> impl Iterator<Item = &Read> {
+        self.programs().flat_map(Program::withheld_reads)
+    }
+
+    /// Whether its result may hold such a value.
+    pub fn passes_on_withheld(&self) -> bool {
+        self.withheld_reads().any(|read| read.usage == Usage::Whole)
+    }
+
+    /// What stands between its expressions.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(&**text),
+            Part::Program(_) => None,
+        })
+    }
+
+    /// Its text, with `stand_in` for each expression.
+    pub fn outline(&self, stand_in: &str) -> String {
+        let parts = self.parts.iter().map(|part| match part {
+            Part::Text(text) => &**text,
+            Part::Program(_) => stand_in,
         });
-        programs.flat_map(|program| program.paths())
+        parts.collect()
+    }
+
+    fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Program(program) => Some(&**program),
+            Part::Text(_) => None,
+        })
     }
 
     /// For a message, in which an expression that lacks a variable reads as `unknown`.

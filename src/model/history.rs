@@ -3,7 +3,9 @@
 //! Records are stored as JSON. A field may be added, with a default, but never renamed or given another meaning.
 
 mod note;
-pub mod secrets;
+pub mod place;
+pub mod quoting;
+pub mod reads;
 mod status;
 
 use std::{collections::BTreeMap, fmt};
@@ -13,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    note::{ANNOTATION, Admitted, Change, Inputs, MatchedRule, Note, Request, field_of},
-    status::{OBSTACLES, Status, Trouble},
+    note::{ANNOTATION, Admitted, Change, FORMAT, Inputs, MatchedRule, Note, Request, field_of},
+    status::{COMPUTED_ANNOTATION, OBSTACLES, Status, Trouble},
 };
 use super::{
     digest::Digest,

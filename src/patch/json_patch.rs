@@ -11,10 +11,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::merge::{Compiler, Context, Error, Patch};
+use super::merge::{Compiler, Context, Error, Patch, Slot};
 use crate::{
     expression::{Template, Variable},
-    model::budget,
+    model::{budget, history::place::Place},
     patch::{
         lint,
         schema::{Dialect, POD, Reader, Shape},
@@ -203,6 +203,44 @@ impl JsonPatch {
         touching
             .map(|(index, operation)| (index, reads(operation)))
             .collect()
+    }
+
+    /// Calls `found` with each of its expressions.
+    pub fn each_template(&self, found: &mut dyn FnMut(&Template, Slot<'_>)) {
+        for operation in &self.0 {
+            for segment in operation.path.iter().chain(&operation.from) {
+                if let Segment::Computed(template) = segment {
+                    found(template, Slot::Keys);
+                }
+            }
+            let place = operation
+                .path
+                .iter()
+                .fold(Place::Pod, |place, segment| match segment {
+                    Segment::Literal(key) if Token::new(key).to_index().is_err() => {
+                        place.field(key)
+                    }
+                    Segment::Literal(_) if place == Place::Labels => Place::Shown,
+                    _ => place,
+                });
+            operation.value.each_template(place, found);
+        }
+    }
+
+    /// Each path that it tests or copies from, with whether it copies. A computed step is `None`.
+    pub fn sources(&self) -> impl Iterator<Item = (Vec<Option<&str>>, bool)> {
+        self.0.iter().filter_map(|operation| {
+            let (path, is_copied) = match operation.op {
+                Op::Test => (&operation.path, false),
+                Op::Copy | Op::Move => (&operation.from, true),
+                _ => return None,
+            };
+            let steps = path.iter().map(|segment| match segment {
+                Segment::Literal(key) => Some(key.as_str()),
+                Segment::Computed(_) => None,
+            });
+            Some((steps.collect(), is_copied))
+        })
     }
 
     /// For each operation, a pod that has only what it adds, as [`Patch::outline`] gives it.

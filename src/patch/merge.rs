@@ -21,6 +21,7 @@ use crate::{
     expression::{self, Scope, Template, Variable},
     model::{
         budget::{self, Exceeded},
+        history::place::Place,
         quantity::Quantity,
     },
     patch::{
@@ -89,6 +90,15 @@ pub struct Computed {
     field: String,
     unknown_fields: bool,
     verbatim: bool,
+}
+
+/// Where the result of an expression goes.
+#[derive(Clone, Copy)]
+pub enum Slot<'a> {
+    /// A single value, with its place and the name of its field.
+    Value(Place, &'a str),
+    /// A key, or a tree that brings its own keys.
+    Keys,
 }
 
 /// What a merge needs besides the patch and the pod.
@@ -189,6 +199,37 @@ impl Patch {
                 .iter()
                 .flat_map(|entry| entry.patch.variables())
                 .collect(),
+        }
+    }
+
+    /// Calls `found` with each of its expressions. The patch itself is at `place`.
+    pub fn each_template(&self, place: Place, found: &mut dyn FnMut(&Template, Slot<'_>)) {
+        match self {
+            Self::Delete | Self::Set(_) | Self::SetQuantity(_) => {}
+            Self::Computed(computed) => {
+                let is_tree = matches!(
+                    computed.shape.item(),
+                    Shape::Any | Shape::Map(_) | Shape::Struct(_)
+                );
+                // A JSON patch calls its field by the whole path.
+                let field = computed.field.rsplit('/').next().unwrap_or_default();
+                let slot = if is_tree && computed.template.is_whole() {
+                    Slot::Keys
+                } else {
+                    Slot::Value(place, field)
+                };
+                found(&computed.template, slot);
+            }
+            Self::Object(object) => {
+                for field in &object.fields {
+                    field.patch.each_template(place.field(&field.name), found);
+                }
+            }
+            Self::List(list) => {
+                for entry in &list.entries {
+                    entry.patch.each_template(place, found);
+                }
+            }
         }
     }
 

@@ -30,6 +30,7 @@ use crate::{
     model::{
         budget::{self, Exceeded},
         context::{Read, Unread},
+        history::reads,
     },
     patch::apply_configuration::{self, Atomic, UnknownFields},
 };
@@ -118,6 +119,15 @@ impl Rule {
         namespaces
             .into_iter()
             .chain(self.params().map(binding::Params::read))
+            .collect()
+    }
+
+    pub fn withheld_reads(&self) -> Vec<&reads::Read> {
+        let mutations = self.policy.mutations.iter().map(|one| &one.expression);
+        let expressions = self.policy.conditions.expressions().chain(mutations);
+        let reads = expressions.flat_map(Expression::withheld_reads);
+        reads
+            .chain(self.policy.variables.withheld_reads())
             .collect()
     }
 

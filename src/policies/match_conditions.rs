@@ -29,6 +29,10 @@ impl MatchConditions {
         self.0.iter().any(|(_, expression)| expression.reads(input))
     }
 
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.0.iter().map(|(_, expression)| expression)
+    }
+
     /// Why the policy is skipped. A false condition outweighs one that fails.
     pub fn unmet<'v>(
         &self,

@@ -30,6 +30,13 @@ impl Phrase {
         }
     }
 
+    pub fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Computed(template) => Some(template),
+        }
+    }
+
     /// For a message, which goes out whatever becomes of its wording.
     pub fn describe(&self, scope: &dyn Scope) -> String {
         match self {

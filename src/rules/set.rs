@@ -32,6 +32,22 @@ impl RuleSet {
             }));
         }
         rules.sort_by_key(|rule| (!rule.is_tenants(), rule.priority));
+        Self::of_sorted(rules)
+    }
+
+    /// The rules that are `wanted`, as a set of their own.
+    #[must_use]
+    pub fn only(&self, wanted: impl Fn(&Rule) -> bool) -> Self {
+        let rules = self.rules.iter().filter(|rule| wanted(rule));
+        let copies = rules.map(|rule| Rule {
+            rank: 0,
+            owner: rule.owner.clone(),
+            definition: Arc::clone(&rule.definition),
+        });
+        Self::of_sorted(copies.collect())
+    }
+
+    fn of_sorted(mut rules: Vec<Rule>) -> Self {
         for (rank, rule) in rules.iter_mut().enumerate() {
             rule.rank = rank;
         }

@@ -15,7 +15,7 @@ use super::review::{Refusal, Request};
 use crate::{
     cluster::events::{self, Events},
     controllers::job_events::JobEvents,
-    engine::{Outcome, Status, Verdict},
+    engine::{Outcome, Status, Verdict, history::Wording},
     model::{
         facts::{Facts, Identity},
         history, pod,
@@ -79,10 +79,12 @@ impl Reporter {
         note: Option<&str>,
         started: Instant,
     ) {
+        let wording = Wording::of(outcome);
+        let warnings = wording.warnings();
         let (counter, result, reason) = match &outcome.verdict {
             Verdict::Changed(_) => (&self.patched, "patched", None),
             Verdict::Unchanged => (&self.unchanged, "unchanged", None),
-            Verdict::Denied(denial) => (&self.denied, "denied", Some(denial.public())),
+            Verdict::Denied(denial) => (&self.denied, "denied", Some(wording.denial(denial))),
         };
         counter.inc();
         let refuser = match &outcome.verdict {
@@ -117,13 +119,13 @@ impl Reporter {
                 .collect::<Vec<_>>()
                 .join(","),
             reason,
-            warnings = (!outcome.warnings.is_empty()).then(|| outcome.warnings.join(" | ")),
+            warnings = (!warnings.is_empty()).then(|| warnings.join(" | ")),
             dry_run = request.is_dry_run().then_some(true),
             micros = u64::try_from(took.as_micros()).unwrap_or(u64::MAX),
             "admission"
         );
         if let Some(events) = self.events.as_ref().filter(|_| !request.is_dry_run()) {
-            tell_runner(events, request, outcome, facts, note);
+            tell_runner(events, request, reason.as_deref(), &warnings, facts, note);
             if let (Some(job_events), Some(facts), "Pod") =
                 (&self.job_events, facts, request.kind())
             {
@@ -138,15 +140,14 @@ impl Reporter {
 fn tell_runner(
     events: &Events,
     request: &Request,
-    outcome: &Outcome<'_>,
+    denial: Option<&str>,
+    warnings: &[String],
     facts: Option<&Facts>,
     note: Option<&str>,
 ) {
-    let denial = match &outcome.verdict {
-        Verdict::Denied(denial) => Some(denial),
-        _ if outcome.warnings.is_empty() => return,
-        _ => None,
-    };
+    if denial.is_none() && warnings.is_empty() {
+        return;
+    }
     let (namespace, name, uid) = match (
         Identity::of(&request.object, request.namespace(), &request.user_info),
         facts.and_then(|facts| facts.runner.known()),
@@ -175,7 +176,10 @@ fn tell_runner(
             note.into_iter().collect(),
         );
     }
-    for warning in &outcome.warnings {
+    for warning in warnings {
         events.warn(&runner, "PodWarning", &format!("{pod}: {warning}"));
     }
 }
+
+#[cfg(test)]
+mod tests;

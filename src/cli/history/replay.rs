@@ -40,9 +40,12 @@ pub struct Options {
     /// ConfigMaps of this namespace reach only its own pods, as in serve
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
     rules_namespace: Vec<String>,
-    /// Exit with 1 if a job would be denied; or if a job would be changed or denied
+    /// Exit with 1 if a job would be denied; or if a job would be changed or denied. Also if a job is unknown, or if there are no jobs
     #[arg(long, value_name = "RESULT")]
     fail_on: Option<FailOn>,
+    /// With --fail-on, do not exit with 1 just because a job is unknown, or because there are no jobs
+    #[arg(long, requires = "fail_on")]
+    allow_unknown: bool,
     /// Print the counts and every group
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -147,11 +150,18 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     if tally.jobs == 0 {
         text::note("with no jobs, this says nothing about the rules; --since reaches further back");
     }
-    Ok(match options.fail_on {
-        None => true,
-        Some(FailOn::Denied) => tally.denied == 0,
-        Some(FailOn::Changed) => tally.denied + tally.changed == 0,
-    })
+    let Some(fail_on) = options.fail_on else {
+        return Ok(true);
+    };
+    let cannot_tell = (tally.unknown > 0 || tally.jobs == 0) && !options.allow_unknown;
+    if cannot_tell {
+        text::note("--fail-on fails when it cannot tell; --allow-unknown accepts that");
+    }
+    let failures = match fail_on {
+        FailOn::Denied => tally.denied,
+        FailOn::Changed => tally.denied + tally.changed,
+    };
+    Ok(failures == 0 && !cannot_tell)
 }
 
 impl Tally {

@@ -15,7 +15,7 @@ use crate::{
     cluster::{client, events, store::Key, work_queue::Next},
     model::{
         digest::Digest,
-        history::{ANNOTATION, OBSTACLES, Outcome, STORED_WITHIN_SECONDS, Trouble},
+        history::{ANNOTATION, OBSTACLES, Outcome, STORED_WITHIN_SECONDS, Trouble, quoting},
     },
 };
 
@@ -210,7 +210,7 @@ impl Controller {
             .max_by_key(|event| event.last_timestamp.clone())?;
         Some(Trouble::new(
             Outcome::NotStarted,
-            format!("{}: {}", latest.reason?, latest.message?),
+            quoting::quote(&latest.reason?, &latest.message?, pod.status.is_computed),
         ))
     }
 

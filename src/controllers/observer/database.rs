@@ -4,6 +4,7 @@ mod jobs;
 mod parts;
 mod reports;
 mod retention;
+mod scrub;
 #[cfg(test)]
 mod tests;
 mod writing;
@@ -23,7 +24,10 @@ use super::query::{Answer, Query};
 use crate::model::digest::Digest;
 
 /// Each takes the schema from its position to the next version. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("database/v1.sql")];
+const MIGRATIONS: [fn(&Connection) -> rusqlite::Result<()>; 2] = [
+    |connection| connection.execute_batch(include_str!("database/v1.sql")),
+    scrub::begin,
+];
 /// "podt", which tells our files from other databases.
 const APPLICATION_ID: u32 = 0x706f_6474;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,16 +52,18 @@ impl Database {
         database
             .migrate(version)
             .map_err(|error| cannot_open(path, error))?;
+        (database.finish_scrubbing()).map_err(|error| cannot_open(path, error))?;
         Ok(database)
     }
 
     pub fn open_to_read(path: &Path) -> Result<Self, Error> {
         std::fs::metadata(path).map_err(|error| cannot_open(path, error))?;
         match Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? {
-            (database, version) if version == MIGRATIONS.len() => Ok(database),
+            // The first schema has the same tables, and its records are scrubbed as they are read.
+            (database, 1..) if !database.is_half_scrubbed()? => Ok(database),
             _ => Err(cannot_open(
                 path,
-                "it is empty or has an older schema; run `podtailor observe` on it once",
+                "it is empty or only partly migrated; run `podtailor observe` on it once",
             )),
         }
     }
@@ -98,7 +104,7 @@ impl Database {
         )?;
         for (reached, migration) in (1..).zip(MIGRATIONS).skip(version) {
             let transaction = self.0.transaction()?;
-            transaction.execute_batch(migration)?;
+            migration(&transaction)?;
             transaction.pragma_update(None, "user_version", reached)?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.commit()?;

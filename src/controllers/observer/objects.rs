@@ -87,7 +87,7 @@ impl Envelope {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .take()?;
-        serde_json::from_str(&text).ok()
+        crate::engine::history::upgrade::read_note(&text)
     }
 }
 
@@ -123,7 +123,9 @@ pub enum Warning {
     Obstacle {
         pod: String,
         uid: String,
-        words: String,
+        reason: String,
+        /// It may quote a value, and is never stored as it is.
+        message: String,
     },
     /// From podtailor, about a pod that was never stored.
     NoPod(NoPod),
@@ -153,14 +155,11 @@ impl Trim for Warning {
         );
         let name = about["name"].text().to_owned();
         if OBSTACLES.contains(&reason) && name.ends_with("-workflow") {
-            let (uid, words) = (
-                about["uid"].text().to_owned(),
-                format!("{reason}: {message}"),
-            );
             return Some(Self::Obstacle {
                 pod: name,
-                uid,
-                words,
+                uid: about["uid"].text().to_owned(),
+                reason: reason.to_owned(),
+                message: message.to_owned(),
             });
         }
         let outcome = [Outcome::Denied, Outcome::NotCreated]
@@ -175,7 +174,7 @@ impl Trim for Warning {
             runner: name,
             pod: pod.to_owned(),
             outcome,
-            // A rule's deny message may quote the job's variables. The note has a version that does not.
+            // An earlier version's Event may quote the job's variables. The note's words do not.
             words: if outcome == Outcome::Denied {
                 "a rule refused the pod"
             } else {

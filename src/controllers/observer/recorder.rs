@@ -174,10 +174,15 @@ impl Recorder {
                 Warning::NoPod(event) => {
                     self.add_without_pod(&namespace, event, assignment.as_deref());
                 }
-                Warning::Obstacle { pod, uid, words } => {
+                Warning::Obstacle {
+                    pod,
+                    uid,
+                    reason,
+                    message,
+                } => {
                     let job = self.running.get_mut(&Key::new(&namespace, pod));
                     if let Some(job) = job.filter(|job| job.record.id == *uid) {
-                        job.meet_obstacle(words);
+                        job.meet_obstacle(reason, message);
                     }
                 }
             },

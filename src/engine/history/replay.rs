@@ -8,19 +8,23 @@ use std::sync::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::changes;
+use super::{
+    Wording, changes,
+    doubt::{self, Doubts},
+};
 use crate::{
-    engine::{Admission, Loan, Loans, Need, Outcome, Subject, Verdict, decide, select},
+    engine::{Admission, Loan, Loans, Need, Outcome, Status, Subject, Verdict, decide},
     model::{
         context::{Context, Unread},
         facts::{Fact, Facts, Node, Runner},
         history::{
             Admitted, Inputs, Outcome as Ending, Record, Request,
-            secrets::{WITHHELD, holds_withheld},
+            place::{Place, WITHHELD, holds_withheld, is_withheld},
         },
         sizing::{Decision, Shard, Sizes},
     },
-    rules::{Condition, Rule, RuleSet},
+    rules::{Rule, RuleSet},
+    text::json::Json,
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,11 +53,12 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
         let facts = facts(record, &request, inputs).ok()?;
         Some((request, facts, record.admission.as_deref()?))
     });
-    let Some((request, facts, then)) = parsed else {
+    let Some((mut request, facts, then)) = parsed else {
         return unknown(
             "the pod was not stored: it was admitted without `serve --history`, or was too large",
         );
     };
+    doubt::stand_in_for_matches(rules, then, &mut request.pod);
     let context = Recorded {
         namespace: &request.namespace,
         lacked: AtomicBool::new(false),
@@ -74,8 +79,13 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
             now: record.admitted_at.unwrap_or(record.created_at).into(),
             ..Admission::new(&request.pod, &record.namespace, &facts)
         };
-        let outcome = match decide(rules, admission) {
-            Ok(outcome) => outcome,
+        let doubts = Doubts {
+            subject: Subject::new(admission),
+            request: &request,
+            then,
+        };
+        let result = match decide(rules, admission) {
+            Ok(outcome) => judge(rules, record, &outcome, &doubts, &context),
             Err(Need::Claims { wants, .. }) if loans.is_none() => {
                 let loan = Loan {
                     claim: "<claim>".to_owned(),
@@ -87,31 +97,74 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
                 loans = Some(new.chain(lent.clone().unwrap_or_default()).collect());
                 continue;
             }
-            Err(_) => return unknown("a rule needs the runner or the job, which was not recorded"),
+            Err(_) => unknown("a rule needs the runner or the job, which was not recorded"),
         };
-        let result = compare(record, then, admission.pod, &outcome);
-        if result == Replayed::Same && then.rules_version == rules.version() {
+        if !matches!(result, Replayed::Unknown(_)) {
             return result;
         }
-        let size_key = |decision: Option<&Decision>| decision.map(|decision| decision.key);
-        if context.lacked.load(Ordering::Relaxed) {
-            return unknown("a rule reads a Namespace or a ConfigMap that was not stored");
-        } else if outcome
-            .sizing
-            .as_ref()
-            .is_some_and(|now| !now.audit && Some(now.key) != size_key(record.sizing.as_deref()))
-        {
-            return unknown(
-                "a rule needs a learnt size that was not stored; `podtailor sizes` shows today's",
-            );
-        }
-        let subject = Subject::new(admission);
-        let doubt = rules
-            .candidates(&record.namespace, &facts)
-            .into_iter()
-            .find_map(|rule| doubt(rule, &subject));
-        return doubt.map_or(result, Replayed::Unknown);
+        return match certain_refusal(rules, &doubts) {
+            Some(_) if record.outcome == Ending::Denied => Replayed::Same,
+            Some(reason) => Replayed::Denied(reason),
+            // The same rules do the same with the same values, whatever those were.
+            None if then.rules_version == rules.version() => Replayed::Same,
+            None => result,
+        };
     }
+}
+
+fn judge(
+    rules: &RuleSet,
+    record: &Record,
+    outcome: &Outcome<'_>,
+    doubts: &Doubts<'_>,
+    context: &Recorded<'_>,
+) -> Replayed {
+    let size_key = |decision: Option<&Decision>| decision.map(|decision| decision.key);
+    let lacks_size =
+        |now: &Decision| !now.audit && Some(now.key) != size_key(record.sizing.as_deref());
+    if context.lacked.load(Ordering::Relaxed) {
+        return unknown("a rule reads a Namespace or a ConfigMap that was not stored");
+    } else if outcome.sizing.as_deref().is_some_and(lacks_size) {
+        return unknown(
+            "a rule needs a learnt size that was not stored; `podtailor sizes` shows today's",
+        );
+    }
+    let mut candidates = rules
+        .candidates(&record.namespace, doubts.subject.facts)
+        .into_iter();
+    match candidates.find_map(|rule| doubts.about(rule, Some(outcome))) {
+        Some(doubt) => Replayed::Unknown(doubt),
+        None => compare(record, doubts.then, doubts.subject.pod, outcome),
+    }
+}
+
+/// A refusal that stands whatever the rules in doubt would do.
+fn certain_refusal(rules: &RuleSet, doubts: &Doubts<'_>) -> Option<String> {
+    let admission = Admission {
+        require_match: false,
+        ..*doubts.subject
+    };
+    let candidates = rules
+        .candidates(admission.namespace, admission.facts)
+        .into_iter();
+    let (unsure, sure): (Vec<_>, Vec<_>) = candidates
+        .partition(|rule| doubts.lacks_context(rule) || doubts.about(rule, None).is_some());
+    let refusal_among = |some: &[&Rule]| {
+        let some = rules.only(|rule| some.iter().any(|own| own.rank == rule.rank));
+        let outcome = decide(&some, admission).ok()?;
+        let is_meant = (outcome.reports.iter()).any(|(_, status)| *status == Status::Refused);
+        match &outcome.verdict {
+            Verdict::Denied(denial) if is_meant => Some(Wording::of(&outcome).denial(denial)),
+            _ => None,
+        }
+    };
+    // A validation judges the finished pod, which a rule in doubt may change.
+    let is_pod_known = unsure
+        .iter()
+        .all(|rule| rule.denies() || rule.only_validates());
+    let mut deniers = sure.iter().filter(|rule| rule.denies());
+    (deniers.find_map(|rule| refusal_among(&[rule])))
+        .or_else(|| is_pod_known.then(|| refusal_among(&sure)).flatten())
 }
 
 fn unknown(reason: &str) -> Replayed {
@@ -139,92 +192,95 @@ fn facts(record: &Record, request: &Request, inputs: &Inputs) -> serde_json::Res
     })
 }
 
-/// Why `rule` cannot be judged, if it may be for this pod and reads a value that was withheld.
-fn doubt(rule: &Rule, subject: &Subject<'_>) -> Option<String> {
-    let is_withheld = |name: &str| subject.env().is_some_and(|env| env[name] == WITHHELD);
-    let what = match rule
-        .fingerprint
-        .variables
-        .iter()
-        .find(|name| is_withheld(name))
-    {
-        Some(name) => format!("the variable {name}"),
-        None if rule.fingerprint.reads_anything => "variables, commands or arguments".to_owned(),
-        None => return None,
-    };
-    let rules_out = |condition: &Condition| {
-        !matches!(condition, Condition::Env(name, _) if is_withheld(name))
-            && matches!(select::holds(condition, subject), Ok(false))
-    };
-    let may_match = rule.reaches(subject.namespace)
-        && !rule.is_audit()
-        && !rule.matches.conditions.iter().any(rules_out);
-    may_match.then(|| {
-        format!(
-            "the rule {} reads {what}, whose value was not stored",
-            rule.name
-        )
-    })
-}
-
 fn compare(record: &Record, then: &Admitted, arrived: &Value, outcome: &Outcome<'_>) -> Replayed {
     let result = match (&outcome.verdict, record.outcome == Ending::Denied) {
         (Verdict::Denied(_), true) => return Replayed::Same,
-        (Verdict::Denied(denial), false) => return Replayed::Denied(denial.to_string()),
+        (Verdict::Denied(denial), false) => {
+            return Replayed::Denied(Wording::of(outcome).denial(denial));
+        }
         (_, true) => return Replayed::Admitted,
         (Verdict::Changed(pod), _) => pod,
         (Verdict::Unchanged, _) => arrived,
     };
-    let (mut unmatched, mut now) = (Vec::from_iter(&then.changes), Vec::new());
-    changes::walk(arrived, result, &mut |path, old, new| match unmatched
-        .iter()
-        .position(|change| change.path == path && change.value == *new)
-    {
-        Some(at) => drop(unmatched.remove(at)),
-        None => now.push(Difference {
-            path: path.to_owned(),
-            from: old.clone(),
-            to: new.clone(),
-        }),
-    });
-    for difference in &mut now {
-        let is_its_own = |path: &str| path == difference.path || path.contains(WITHHELD);
-        if let Some(at) = unmatched.iter().position(|change| is_its_own(&change.path)) {
-            let change = unmatched.remove(at);
-            difference.from = if change.path == difference.path {
-                change.value.clone()
-            } else {
-                WITHHELD.into()
-            };
-        }
-    }
-    now.extend(unmatched.into_iter().map(|change| Difference {
-        path: change.path.clone(),
-        from: change.value.clone(),
-        to: at_path(arrived, &change.path).clone(),
-    }));
-
     // Values that were withheld cannot be compared. But a rule that has not changed writes what it wrote.
-    let ran_then = |rule: &&Rule| {
-        (then.matched.iter())
-            .any(|old| old.version == rule.fingerprint.version && old.instead.is_none())
+    let ran_then = |name: &str| {
+        let mut rules = outcome.applied().filter(|rule| *rule.name == *name);
+        rules.all(|rule| {
+            (then.matched.iter())
+                .any(|old| old.version == rule.fingerprint.version && old.instead.is_none())
+        })
     };
-    let is_vague = |one: &Difference| {
-        !one.from.is_null()
-            && !one.to.is_null()
-            && (holds_withheld(&one.from) || holds_withheld(&one.to))
-    };
-    now.retain(|one| {
-        let writers = outcome.writers(&one.path);
-        !(is_vague(one) && !writers.is_empty() && writers.iter().all(ran_then))
-    });
-    match now.first() {
-        None => Replayed::Same,
-        Some(first) if now.iter().all(is_vague) => {
-            Replayed::Unknown(format!("the value of {} was not stored", first.path))
+    let mut shown = arrived.clone();
+    Place::Pod.withhold(&mut shown);
+    let (mut old_changes, mut differences, mut vague) =
+        (Vec::from_iter(&then.changes), Vec::new(), None);
+    let mut weigh = |path: &str, from: &Value, to: &Value, is_as_then: bool| {
+        if !may_equal(from, to) {
+            differences.push(Difference {
+                path: path.to_owned(),
+                from: from.clone(),
+                to: to.clone(),
+            });
+        } else if !is_as_then && (holds_withheld(from) || holds_withheld(to)) {
+            vague.get_or_insert_with(|| path.to_owned());
         }
-        Some(_) => Replayed::Changed(now),
+    };
+    for change in changes::between(arrived, result, outcome) {
+        let mut olds = old_changes.iter();
+        let old = (olds
+            .clone()
+            .position(|old| old.path == change.path && may_equal(&old.value, &change.value)))
+        .or_else(|| olds.position(|old| may_be_same_path(&old.path, &change.path)))
+        .map(|at| old_changes.remove(at));
+        let from = old.map_or_else(|| at_path(&shown, &change.path), |old| &old.value);
+        let is_as_then = old.is_none_or(|old| old.rules == change.rules)
+            && change.rules.iter().all(|name| ran_then(name));
+        weigh(&change.path, from, &change.value, is_as_then);
     }
+    for old in old_changes {
+        let writers = outcome.writers(&old.path);
+        let is_as_then = !writers.is_empty() && writers.iter().all(|rule| ran_then(&rule.name));
+        weigh(
+            &old.path,
+            &old.value,
+            at_path(&shown, &old.path),
+            is_as_then,
+        );
+    }
+    match vague {
+        _ if !differences.is_empty() => Replayed::Changed(differences),
+        Some(path) => Replayed::Unknown(format!("the value of {path} was not stored")),
+        None => Replayed::Same,
+    }
+}
+
+/// Whether they are equal, or could be with what was withheld put back.
+fn may_equal(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len()
+                && one
+                    .iter()
+                    .zip(other)
+                    .all(|(one, other)| may_equal(one, other))
+        }
+        (Value::Object(map), Value::Object(others)) => {
+            map.len() == others.len()
+                && one
+                    .entries()
+                    .all(|(key, value)| may_equal(value, &other[key]))
+        }
+        (Value::Null, _) | (_, Value::Null) => one == other,
+        _ => one == other || is_withheld(one) || is_withheld(other),
+    }
+}
+
+fn may_be_same_path(one: &str, other: &str) -> bool {
+    let (one, other) = (one.split('/'), other.split('/'));
+    one.clone().count() == other.clone().count()
+        && one
+            .zip(other)
+            .all(|(one, other)| one == other || one == WITHHELD || other == WITHHELD)
 }
 
 fn at_path<'a>(pod: &'a Value, path: &str) -> &'a Value {

@@ -235,7 +235,7 @@ fn a_replay_tells_what_would_differ() {
 fn a_job_is_unknown_only_if_its_answer_depends_on_what_was_withheld() {
     let case = Case::new(WORKFLOWS[0]);
     let deny_if = |condition: &str| rules(&format!("- {{name: new, {condition}, deny: closed}}"));
-    let reads_size = rules("- {name: old, match: {env: {JOB_SIZE: small}}, deny: closed}");
+    let reads_size = rules("- {name: old, match: {env: {JOB_SIZE: large}}, hostPorts: keep}");
     let replay = |condition| case.replay(&reads_size, &deny_if(condition));
     assert!(matches!(
         replay("match: {env: {JOB_SIZE: large}}"),
@@ -264,6 +264,121 @@ fn a_job_is_unknown_only_if_its_answer_depends_on_what_was_withheld() {
         case.replay(&reads_size, &sets_plain),
         Replayed::Unknown(_)
     ));
+}
+
+const IDLE: &str = "- {name: idle, match: {scaleSets: other}, deny: closed}";
+
+fn labelling(keys: &str) -> String {
+    format!(
+        "- {{name: label, {keys}, mutate: {{patchStrategicMerge: {{metadata: {{labels: {{a: b}}}}}}}}}}"
+    )
+}
+
+#[test]
+fn a_value_is_kept_only_if_it_equals_a_literal_that_a_rule_compares_it_with() {
+    let case = Case::new(WORKFLOWS[0]);
+    for (keys, is_kept) in [
+        ("match: {env: {JOB_SIZE: [small, large]}}", true),
+        ("preconditions: \"env.JOB_SIZE != 'large'\"", true),
+        (
+            "preconditions: \"env.?JOB_SIZE.orValue('') in ['large']\"",
+            true,
+        ),
+        ("preconditions: \"{'large': true}[env.JOB_SIZE]\"", true),
+        (
+            "preconditions: \"object.spec.containers[0].env.exists(e, e.value == 'large')\"",
+            true,
+        ),
+        ("match: {env: {JOB_SIZE: small}}", false),
+        ("match: {env: {JOB_SIZE: '*'}}", false),
+        ("match: {env: {JOB_SIZE: 'l*'}}", false),
+        ("match: {env: {PLAIN: large}}", false),
+        ("preconditions: \"env.JOB_SIZE.startsWith('large')\"", false),
+        ("description: \"${{ env.JOB_SIZE == 'large' }}\"", false),
+    ] {
+        let note = case.admit(&rules(&labelling(keys))).1;
+        assert_eq!(note.contains("\"large\""), is_kept, "{keys}");
+        assert!(!note.contains("hunter2"), "{keys}");
+    }
+}
+
+#[test]
+fn a_rule_that_has_not_changed_needs_no_value() {
+    let case = Case::new(WORKFLOWS[0]);
+    let sets = |value: &str| {
+        format!(
+            "- {{name: set, mutate: {{patchStrategicMerge: {{spec: {{containers: [{{name: $job, env: [{{name: A, value: '{value}'}}, {{name: PLAIN, value: '{value}'}}]}}]}}}}}}}}"
+        )
+    };
+    for rule in [
+        labelling("match: {env: {PLAIN: '*'}}"),
+        labelling("match: {env: {PLAIN: 'hunter*'}}"),
+        labelling("match: {env: {PLAIN: 'other*'}}"),
+        labelling("match: {env: {PLAIN: other}}"),
+        sets("hunter2"),
+        sets("${{ env.NPM_TOKEN }}"),
+    ] {
+        let then = rules(&format!("{rule}\n{LIMIT}"));
+        let now = format!("{rule}\n{LIMIT}\n{IDLE}");
+        assert_eq!(case.replay(&then, &rules(&now)), Replayed::Same, "{rule}");
+        let halved = case.replay(&then, &rules(&now.replace("2Gi", "1Gi")));
+        assert_eq!(
+            halved,
+            changed("/spec/containers/job/resources/limits/memory", "2Gi", "1Gi"),
+            "{rule}"
+        );
+    }
+    let edited = case.replay(&rules(&sets("a")), &rules(&sets("b")));
+    assert!(matches!(edited, Replayed::Unknown(_)), "{edited:?}");
+}
+
+#[test]
+fn a_rule_that_reads_only_shown_places_is_never_in_doubt() {
+    let case = Case::new(WORKFLOWS[0]);
+    for test in [
+        "has(object.metadata.labels.env)",
+        "'ABSENT' in env || has(env.ABSENT) || env.PLAIN == ''",
+        "object.spec.containers.exists(c, c.image == 'x' || size(c.?args.orValue([])) > 9)",
+    ] {
+        let now = rules(&labelling(&format!("preconditions: \"{test}\"")));
+        assert_eq!(case.replay(&rules(IDLE), &now), Replayed::Same, "{test}");
+    }
+}
+
+#[test]
+fn doubt_about_one_rule_does_not_hide_a_certain_refusal() {
+    let case = Case::new(WORKFLOWS[0]);
+    let ceiling = "- {name: closed, validations: [{expression: 'false', message: no jobs}]}";
+    for (unsure, sure) in [
+        (
+            labelling("preconditions: 'int(env.PLAIN) > 1'"),
+            "- {name: closed, deny: no jobs}",
+        ),
+        (
+            labelling("match: {namespaceSelector: {matchLabels: {a: b}}}"),
+            "- {name: closed, deny: no jobs}",
+        ),
+        (
+            "- {name: a, match: {env: {PLAIN: x}}, deny: other}".to_owned(),
+            ceiling,
+        ),
+    ] {
+        assert_eq!(
+            case.replay(&rules(IDLE), &rules(&format!("{unsure}\n{sure}"))),
+            Replayed::Denied("rule closed: no jobs".into())
+        );
+    }
+}
+
+#[test]
+fn a_common_word_in_a_variable_is_not_taken_out_of_other_places() {
+    let mut case = Case::new(WORKFLOWS[0]);
+    case.pod["spec"]["containers"][0]["env"][0]["value"] = "memory".into();
+    assert!(
+        case.admit(&rules(LIMIT))
+            .1
+            .contains("/resources/limits/memory")
+    );
 }
 
 #[test]

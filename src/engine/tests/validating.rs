@@ -122,8 +122,13 @@ fn a_message_that_may_hold_a_variable_is_not_logged() {
         "rules: [{name: v, validations: [{expression: 'false', message: '${{ env.NODE_ENV }}!'}]}]",
     );
     let scenario = Scenario::new(built_in("workflow-0.8"), Given::default()).unwrap();
-    let Verdict::Denied(denial) = scenario.decide(&rules, false).verdict else {
+    let outcome = scenario.decide(&rules, false);
+    let Verdict::Denied(denial) = &outcome.verdict else {
         panic!("admitted");
     };
-    assert!(denial.to_string().ends_with('!') && !denial.public().contains('!'));
+    assert!(!denial.to_string().contains("withheld"));
+    assert_eq!(
+        crate::engine::history::Wording::of(&outcome).denial(denial),
+        "rule v: <withheld>!"
+    );
 }

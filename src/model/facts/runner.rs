@@ -1,13 +1,9 @@
 //! What is kept of a runner pod.
 
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Value, json};
 
 use crate::{
-    model::{history::secrets, pod, reservation::State},
+    model::{pod, reservation::State},
     text::json::Json,
 };
 
@@ -23,31 +19,8 @@ pub struct Runner {
     pub node: Option<String>,
     pub has_reservation: bool,
     /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
-    /// Its private values are kept apart, so that job history can store the text as it is.
-    withheld_pod: JsonText,
-    private_values: JsonText,
+    pod: Box<str>,
 }
-
-#[derive(Debug)]
-struct JsonText(Box<RawValue>);
-
-impl JsonText {
-    fn of(value: &impl Serialize) -> Self {
-        Self(to_raw_value(value).unwrap_or_default())
-    }
-
-    fn parse<T: DeserializeOwned + Default>(&self) -> T {
-        serde_json::from_str(self.0.get()).unwrap_or_default()
-    }
-}
-
-impl PartialEq for JsonText {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
-    }
-}
-
-impl Eq for JsonText {}
 
 impl Runner {
     /// Keeps what rules can use, which the runner's credentials are not.
@@ -63,7 +36,6 @@ impl Runner {
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]});
         pod::remove_apply_records(&mut slim);
         remove_credentials(&mut slim, name);
-        let private_values = secrets::take(&mut slim, |_| false);
         let owned = |value: &Value| {
             value
                 .as_str()
@@ -77,25 +49,12 @@ impl Runner {
             scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
             node: owned(&pod["spec"]["nodeName"]),
             has_reservation: State::of(pod).is_some_and(State::is_reserved),
-            withheld_pod: JsonText::of(&slim),
-            private_values: JsonText::of(&private_values),
+            pod: slim.to_string().into(),
         }
     }
 
     pub fn pod(&self) -> Value {
-        let mut pod = self.withheld_pod.parse();
-        secrets::put_back(&mut pod, self.private_values());
-        pod
-    }
-
-    /// The pod as JSON, less [`Self::private_values`].
-    pub fn withheld_pod(&self) -> &RawValue {
-        &self.withheld_pod.0
-    }
-
-    /// The values of its variables, commands and arguments.
-    pub fn private_values(&self) -> Vec<String> {
-        self.private_values.parse()
+        serde_json::from_str(&self.pod).unwrap_or_default()
     }
 }
 
@@ -130,27 +89,4 @@ fn remove_credentials(pod: &mut Value, runner: &str) {
             !secret_volumes.contains(&mount["name"]) && mount["mountPath"] != pod::TOKEN_MOUNT_PATH
         });
     });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rules_see_the_values_that_history_does_not() {
-        let container = json!({
-            "name": "runner",
-            "command": ["hunter2-command", ""],
-            "env": [
-                {"name": "CI", "value": "true"},
-                {"name": "LOOKALIKE", "value": secrets::WITHHELD},
-                {"name": "PROXY", "value": "hunter2-proxy"},
-            ],
-            "livenessProbe": {"httpGet": {"httpHeaders": [{"name": "Key", "value": "hunter2-key"}]}},
-        });
-        let spec = json!({"initContainers": [{"name": "init", "args": ["hunter2-init"]}], "containers": [container]});
-        let runner = Runner::of(&json!({"metadata": {"name": "one"}, "spec": spec}));
-        assert_eq!(runner.pod()["spec"], spec);
-        assert!(!runner.withheld_pod().get().contains("hunter2"));
-    }
 }

@@ -8,11 +8,15 @@ use serde_json::{Value, value::RawValue};
 use crate::model::{digest::Digest, facts::Job, sizing::Decision};
 
 pub const ANNOTATION: &str = "podtailor.dev/history";
+/// A note with a lower one may hold secrets.
+pub const FORMAT: u8 = 1;
 
 /// The webhook writes its inputs from the values that it has, and the observer reads them as [`Inputs`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Note<I = Inputs> {
+    #[serde(default)]
+    pub format: u8,
     pub scale_set: Option<String>,
     pub job: Option<Job>,
     /// Why a rule refused the pod, as it may be logged.
@@ -93,4 +97,7 @@ pub struct Request {
     /// Why the runner or the job could not be had, if the admission gave up on it.
     pub no_runner: Option<String>,
     pub no_job: Option<String>,
+    /// The versions of the rules that read a withheld value and did not match.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub judged: Vec<Digest>,
 }

@@ -4,7 +4,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Outcome, secrets::Secrets};
+use super::{
+    Outcome,
+    quoting::{self, PULL_FAILURES},
+};
 use crate::{model::pod, text::json::Json};
 
 /// The reasons of the kubelet's Events about a pod that cannot start. Its status says only `ContainerCreating`.
@@ -15,15 +18,8 @@ pub const OBSTACLES: [&str; 4] = [
     "FailedCreatePodSandBox",
 ];
 const BACK_OFF: &str = "ImagePullBackOff";
-const PULL_FAILURES: [&str; 7] = [
-    "ErrImagePull",
-    BACK_OFF,
-    "InvalidImageName",
-    "ErrImageNeverPull",
-    "ImageInspectError",
-    "RegistryUnavailable",
-    "SignatureValidationFailed",
-];
+/// On a pod in which a rule may have made a name or an image out of a withheld value. The kubelet quotes those.
+pub const COMPUTED_ANNOTATION: &str = "podtailor.dev/computed";
 /// Leaves room in an Event's 1,024 bytes for the pod's name and the rules.
 const MAX_REASON_BYTES: usize = 700;
 
@@ -58,6 +54,8 @@ pub struct Status {
     pub is_over: bool,
     pub finished_at: Option<Timestamp>,
     pub trouble: Option<Trouble>,
+    /// It has [`COMPUTED_ANNOTATION`].
+    pub is_computed: bool,
 }
 
 impl Status {
@@ -75,7 +73,7 @@ impl Status {
             .or_else(|| oom_kill(pod))
             .or_else(|| containers(pod).find_map(|container| start_failure(pod, container)))
             .or_else(|| {
-                let why = words(condition(pod, "PodScheduled", "False")?);
+                let why = words(pod, condition(pod, "PodScheduled", "False")?);
                 Some(Trouble {
                     outcome: Outcome::Unschedulable,
                     reason: why,
@@ -89,14 +87,11 @@ impl Status {
             started_at,
             is_over: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             finished_at: time(&job["terminated"]["finishedAt"]),
-            // The runtime quotes a command that it cannot start.
-            trouble: trouble.map(|mut trouble| {
-                Secrets::of(pod).scrub(&mut trouble.reason);
-                Trouble {
-                    out_of_memory: trouble.out_of_memory,
-                    ..Trouble::new(trouble.outcome, trouble.reason)
-                }
+            trouble: trouble.map(|trouble| Trouble {
+                out_of_memory: trouble.out_of_memory,
+                ..Trouble::new(trouble.outcome, trouble.reason)
             }),
+            is_computed: is_computed(pod),
         }
     }
 
@@ -124,7 +119,7 @@ fn disruption(pod: &Value, has_started: bool) -> Option<Trouble> {
     let status = &pod["status"];
     let target = condition(pod, "DisruptionTarget", "True");
     let has_failed = status["phase"] == "Failed" && !status["reason"].text().is_empty();
-    let reason = words(if has_failed { status } else { target? });
+    let reason = words(pod, if has_failed { status } else { target? });
     // The kubelet also says `Evicted` when it turns a pod down under node pressure.
     let was_refused = reason.contains("Pod was rejected")
         || !(has_started || target.is_some() || status["reason"] == "Evicted");
@@ -167,6 +162,13 @@ fn start_failure(pod: &Value, container: &Value) -> Option<Trouble> {
             .iter()
             .any(|init| init["name"] == name && init["restartPolicy"] != "Always")
     };
+    let words = |state: &Value| {
+        quoting::quote(
+            state["reason"].text(),
+            state["message"].text(),
+            is_computed(pod),
+        )
+    };
     let (outcome, why) = match waiting["reason"].text() {
         reason if PULL_FAILURES.contains(&reason) => (Outcome::ImagePull, words(waiting)),
         reason if reason.ends_with("Error") => (Outcome::NotStarted, words(waiting)),
@@ -203,8 +205,16 @@ fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> 
         .find(|condition| condition["type"] == kind && condition["status"] == status)
 }
 
-fn words(state: &Value) -> String {
+fn is_computed(pod: &Value) -> bool {
+    pod["metadata"]["annotations"][COMPUTED_ANNOTATION].is_string()
+}
+
+/// For what is said of the whole pod: that has amounts, and names in quotes, and no values.
+fn words(pod: &Value, state: &Value) -> String {
     match (state["reason"].text(), state["message"].text().trim()) {
+        (reason, message) if is_computed(pod) && message.contains('"') => {
+            quoting::quote(reason, message, true)
+        }
         (only, "") | ("", only) => only.to_owned(),
         (reason, message) => format!("{reason}: {message}"),
     }

@@ -134,7 +134,7 @@ async fn ends_are_told(cluster: &Cluster) -> Vec<(Runner, &'static str)> {
             "start",
             job_state("Failed", &no_command),
             "PodNotStarted",
-            "StartError: exec: <withheld>",
+            "StartError: <withheld>",
         ),
         (
             "full",

@@ -202,26 +202,35 @@ async fn ask_about(cluster: &Cluster) {
     assert_eq!(json(ask(&["usage", "-o", "json"]).await)[0]["jobs"], 5);
 
     let rules = cluster.dir().join("rules.yaml");
-    let replay = async |text: &str, fail_on: &str| {
+    let replay = async |text: &str, flags: &str| {
         fs::write(&rules, text).unwrap();
-        ask(&[
+        let mut words = vec![
             "replay",
             "--rules",
             rules.to_str().unwrap(),
-            "--fail-on",
-            fail_on,
             "-o",
             "json",
-        ])
-        .await
+            "--fail-on",
+        ];
+        words.extend(flags.split(' '));
+        ask(&words).await
     };
     let counts = |report: Value| {
         ["jobs", "changed", "denied", "unknown"].map(|count| report[count].as_u64().unwrap())
     };
     assert_eq!(counts(json(replay(RULES, "changed").await)), [5, 0, 0, 0]);
     let larger = RULES.replace("64Mi", "1Gi");
-    assert_eq!(counts(json(replay(&larger, "denied").await)), [5, 4, 0, 1]);
-    assert!(replay(&larger, "changed").await.is_err());
+    assert_eq!(
+        counts(json(replay(&larger, "denied --allow-unknown").await)),
+        [5, 4, 0, 1]
+    );
+    for flags in [
+        "changed --allow-unknown",
+        "denied",
+        "denied --repository acme/typo",
+    ] {
+        assert!(replay(&larger, flags).await.is_err(), "{flags}");
+    }
     assert!(
         replay("rules: [{name: all, deny: closed}]", "denied")
             .await

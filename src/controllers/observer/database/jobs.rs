@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use super::{Database, Error, parts::Blanks};
 use crate::{
     controllers::observer::query::{Entry, Filter, Page, Search, Target},
+    engine::history::upgrade,
     model::history::{Inputs, Record},
 };
 
@@ -88,9 +89,18 @@ impl Database {
              WHERE {} ORDER BY created DESC, seq DESC LIMIT {size}",
             conditions.sql()
         ))?;
+        let version: u16 = self
+            .0
+            .pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let is_unscrubbed = usize::from(version) < super::scrub::VERSION;
         let mut rows = select.query(params_from_iter(&conditions.values))?;
         while let Some(row) = rows.next()? {
-            page.entries.push(entry(&self.0, row, search.with_inputs)?);
+            let mut entry = entry(&self.0, row, search.with_inputs || is_unscrubbed)?;
+            if is_unscrubbed {
+                scrub_entry(&mut entry);
+                entry.inputs = entry.inputs.filter(|_| search.with_inputs);
+            }
+            page.entries.push(entry);
             page.next = Some([row.get("created")?, row.get("seq")?]);
         }
         page.next = page.next.filter(|_| page.entries.len() >= size as usize);
@@ -98,10 +108,28 @@ impl Database {
     }
 }
 
+/// For an entry of the first schema.
+pub fn scrub_entry(Entry { record, inputs }: &mut Entry) {
+    let mut admission = record.admission.take();
+    upgrade::scrub_record(record, admission.as_deref());
+    upgrade::scrub_parts(admission.as_deref_mut(), inputs);
+    record.admission = admission;
+}
+
 pub fn entry(connection: &Connection, row: &Row<'_>, with_inputs: bool) -> Result<Entry, Error> {
+    entry_in("parts", connection, row, with_inputs)
+}
+
+/// `parts` is the name of the table that holds its parts.
+pub fn entry_in(
+    parts: &str,
+    connection: &Connection,
+    row: &Row<'_>,
+    with_inputs: bool,
+) -> Result<Entry, Error> {
     let mut record: Record = serde_json::from_str(&row.get::<_, String>("record")?)?;
     let blanks: Blanks = serde_json::from_str(&row.get::<_, String>("blanks")?)?;
-    let part = |name: &str| blanks.load(connection, row.get(name)?);
+    let part = |name: &str| blanks.load(parts, connection, row.get(name)?);
     if let Some(admission) = part("admission")? {
         record.admission = serde_json::from_str(&admission)?;
     }

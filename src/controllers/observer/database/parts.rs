@@ -67,11 +67,12 @@ impl Blanks {
 
     pub fn load(
         &self,
+        table: &str,
         connection: &Connection,
         id: Option<i64>,
     ) -> rusqlite::Result<Option<String>> {
         let text: Option<String> = connection
-            .prepare_cached("SELECT text FROM parts WHERE id = ?")?
+            .prepare_cached(&format!("SELECT text FROM {table} WHERE id = ?"))?
             .query_row([id], |row| row.get(0))
             .optional()?;
         let marks = self.0.iter().zip(MARKS);

@@ -289,7 +289,7 @@ fn a_job_stored_under_the_first_schema_opens_whole() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("history.db");
     let first = Connection::open(&path).unwrap();
-    first.execute_batch(MIGRATIONS[0]).unwrap();
+    MIGRATIONS[0](&first).unwrap();
     first
         .execute_batch("PRAGMA user_version = 1; PRAGMA application_id = 0x706f6474")
         .unwrap();

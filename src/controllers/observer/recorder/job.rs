@@ -8,7 +8,7 @@ use crate::{
         objects::{Assignment, HookPod, NoPod},
         usage::Sample,
     },
-    model::history::{Admitted, Inputs, Note, Outcome, Record, Trouble},
+    model::history::{Admitted, Inputs, Note, Outcome, Record, Trouble, quoting},
 };
 
 /// A job can make any number of pods that look like steps.
@@ -23,6 +23,8 @@ pub struct Job {
     pub inputs: Option<Inputs>,
     pub is_stored: bool,
     last_sample: Option<Timestamp>,
+    /// As in the pod's [`Status`](crate::model::history::Status). It is taken to be true until the pod is seen.
+    is_computed: bool,
 }
 
 impl Job {
@@ -33,6 +35,7 @@ impl Job {
             inputs: None,
             is_stored: true,
             last_sample: None,
+            is_computed: true,
         }
     }
 
@@ -107,16 +110,18 @@ impl Job {
     }
 
     pub fn follow(&mut self, pod: &HookPod, now: Timestamp) {
+        self.is_computed = pod.status.is_computed;
         let before = self.record.clone();
         self.record.follow(&pod.status, now);
         self.is_stored &= self.record == before;
     }
 
-    pub fn meet_obstacle(&mut self, words: &str) {
+    pub fn meet_obstacle(&mut self, reason: &str, message: &str) {
+        let words = quoting::quote(reason, message, self.is_computed);
         let is_free = matches!(self.record.outcome, Outcome::Running | Outcome::NotStarted);
         if is_free && self.record.started_at.is_none() {
             self.record
-                .set_trouble(Some(Trouble::new(Outcome::NotStarted, words.to_owned())));
+                .set_trouble(Some(Trouble::new(Outcome::NotStarted, words)));
             self.is_stored = false;
         }
     }

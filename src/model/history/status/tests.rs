@@ -70,13 +70,13 @@ fn each_status_has_its_outcome() {
                 "Pending",
                 "waiting",
                 "CreateContainerConfigError",
-                "no Secret",
+                "secret \"npm\" not found",
             ),
-            "not-started container job: CreateContainerConfigError: no Secret",
+            "not-started container job: CreateContainerConfigError: secret \"npm\" not found",
         ),
         (
             job("Failed", "terminated", "StartError", "exec: s3cr3t-tool"),
-            "not-started container job: StartError: exec: <withheld>",
+            "not-started container job: StartError: <withheld>",
         ),
         (
             json!({"phase": "Failed", "initContainerStatuses": [init]}),
