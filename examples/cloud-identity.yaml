@@ -1,4 +1,5 @@
-# Jobs in the namespace arc-deploy run as the service account deployer, which must exist there.
+# Jobs of the scale set deploy, in the namespace arc-deploy, run as the service account deployer, which must exist there.
+# Restrict that scale set to your release workflows with a runner group: whoever can run a job on it gets the account.
 # Bind that account to a cloud role as usual: IRSA or Pod Identity on EKS, Workload Identity on GKE and AKS.
 apiVersion: v1
 kind: ConfigMap
@@ -13,6 +14,9 @@ data:
       match:
         pods: [workflow, step]
         namespaces: arc-deploy
+        scaleSets: deploy
+      # A pull request may come from a fork.
+      preconditions: "!job.isPullRequest"
       mutate:
         patchStrategicMerge:
           metadata:

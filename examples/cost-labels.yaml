@@ -10,6 +10,8 @@ data:
     rules:
     - name: cost-labels
       match: {pods: [workflow, step]}
+      # A missing label is no reason to refuse a job.
+      onMissing: skip
       inherit: {labels: [team]}
       mutate:
         patchStrategicMerge:

@@ -1,5 +1,5 @@
 # Jobs of the gpu-* scale sets get one GPU, on a node of the GPU pool.
-# With hooks up to 0.7 the pod shares its runner's work volume, so put the runners in that pool too.
+# The pod stays on its runner's node, with any version of the hooks, so put the runners in that pool too.
 apiVersion: v1
 kind: ConfigMap
 metadata:

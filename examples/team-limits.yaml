@@ -1,4 +1,4 @@
-# Bounds what the teams in namespaces called team-* may ask for, whatever their own rules say.
+# Bounds what the teams in namespaces called team-* may ask for, and keeps their jobs off the host, whatever their own rules say.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -26,5 +26,36 @@ data:
           (object.spec.containers + object.spec.?initContainers.orValue([]))
           .all(c, !c.?securityContext.?privileged.orValue(false))
         message: containers may not be privileged
-      - expression: object.spec.serviceAccountName != 'deployer' || job.repository == 'acme/deploy'
-        message: only acme/deploy may run as deployer
+      - expression: >-
+          (object.spec.containers + object.spec.?initContainers.orValue([]))
+          .all(c, c.?securityContext.?capabilities.?add.orValue([]).size() == 0)
+        message: containers may not add capabilities
+      - expression: >-
+          ([object.spec] + object.spec.containers + object.spec.?initContainers.orValue([])).all(c,
+          c.?securityContext.?seccompProfile.?type.orValue('') != 'Unconfined'
+          && c.?securityContext.?appArmorProfile.?type.orValue('') != 'Unconfined'
+          && c.?securityContext.?procMount.orValue('') != 'Unmasked'
+          && !c.?securityContext.?seLinuxOptions.?type.hasValue()
+          && !c.?securityContext.?windowsOptions.?hostProcess.orValue(false))
+        message: containers may not be unconfined
+      - expression: object.spec.?volumes.orValue([]).all(v, !has(v.hostPath))
+        message: a job may not mount a hostPath volume
+      - expression: >-
+          !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false)
+          && !object.spec.?hostNetwork.orValue(false)
+        message: a job may not use hostPID, hostIPC or hostNetwork
+      # Restrict the scale set deploy with a runner group.
+      - expression: >-
+          object.spec.?serviceAccountName.orValue('') != 'deployer'
+          || (scaleSet == 'deploy' && job.repository == 'acme/deploy' && !job.isPullRequest)
+        message: only acme/deploy may run as deployer, on the scale set deploy, and not for a pull request
+
+    # Any team can call a scale set deploy, so the namespace counts too.
+    - name: deployer-namespace
+      match:
+        pods: [workflow, step]
+        namespaces: team-*
+      exclude: {namespaces: team-deploy}
+      validations:
+      - expression: object.spec.?serviceAccountName.orValue('') != 'deployer'
+        message: only acme/deploy may run as deployer, in the namespace team-deploy

@@ -76,7 +76,7 @@ fn each_output_format_gives_the_same_pod_and_nothing_else() {
         &serde_json::from_str::<json_patch::Patch>(&output("patch")).unwrap(),
     )
     .unwrap();
-    assert_eq!(json["spec"]["nodeSelector"]["pool"], "builders");
+    assert_eq!(json["spec"]["nodeSelector"]["pool"], "gpu");
     assert_eq!(patched, json);
     assert_eq!(
         serde_saphyr::from_str::<Value>(&output("yaml")).unwrap(),

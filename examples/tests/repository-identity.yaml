@@ -1,23 +1,39 @@
 rulesFrom: ../repository-identity.yaml
 cases:
 - name: its job gets the account
-  job: {repository: Acme/Trainer}
-  scaleSet: linux-large
-  expect: &trainer
-    pod: {spec: {serviceAccountName: trainer}}
+  namespace: arc-trainer
+  scaleSet: trainer
+  job: &main {repository: Acme/Trainer, workflowRef: refs/heads/main}
+  expect: &trainer {pod: {spec: {serviceAccountName: trainer}}}
 - name: so does a step with hooks 0.7
   pod: step-0.7
-  job: {repository: acme/trainer}
-  scaleSet: linux-large
+  namespace: arc-trainer
+  scaleSet: trainer
+  job: *main
   expect: *trainer
 - name: so does a step with hooks 0.8
   pod: step-0.8
-  job: {repository: acme/trainer}
-  scaleSet: linux-large
+  namespace: arc-trainer
+  scaleSet: trainer
+  job: *main
   expect: *trainer
-- name: another repository does not
-  job: {repository: acme/trainer-docs}
-  scaleSet: linux-large
+- name: a pull request does not
+  namespace: arc-trainer
+  scaleSet: trainer
+  job: {repository: acme/trainer, workflowRef: refs/pull/7/merge}
   expect: {unchanged: true}
-- name: nor does a job that is not known
-  expect: {unchanged: true, warnings: trainer-identity was skipped}
+- name: nor does another repository
+  namespace: arc-trainer
+  scaleSet: trainer
+  job: {repository: acme/trainer-docs}
+  expect: {unchanged: true}
+- name: nor does its job on a shared scale set
+  namespace: arc-trainer
+  scaleSet: linux-large
+  job: *main
+  expect: {unchanged: true}
+- name: nor does a scale set of that name elsewhere
+  namespace: arc-runners
+  scaleSet: trainer
+  job: *main
+  expect: {unchanged: true}

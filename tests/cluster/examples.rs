@@ -15,20 +15,22 @@ fn example(name: &str) -> Value {
 #[tokio::test]
 async fn each_example_gives_a_pod_that_the_api_server_stores() {
     let cluster = Cluster::start().await;
-    for namespace in ["arc-deploy", "arc-mirrored", "arc-restricted"] {
+    for namespace in [
+        "arc-deploy",
+        "arc-mirrored",
+        "arc-restricted",
+        "arc-trainer",
+    ] {
         cluster.add_runner_namespace(namespace).await;
     }
     cluster.add_service_account("arc-deploy", "deployer").await;
-    cluster
-        .add_service_account(RUNNER_NAMESPACE, "trainer")
-        .await;
+    cluster.add_service_account("arc-trainer", "trainer").await;
     let podtailor = Podtailor::start(&cluster).await;
 
     // The example, the pod's namespace and scale set, and the rules that must apply.
     for (name, namespace, scale_set, applied) in [
         ("arm", RUNNER_NAMESPACE, "a", "arm"),
-        ("cache-mount", RUNNER_NAMESPACE, "a", "npm-cache"),
-        ("cloud-identity", "arc-deploy", "a", "cloud-identity"),
+        ("cloud-identity", "arc-deploy", "deploy", "cloud-identity"),
         ("cost-labels", RUNNER_NAMESPACE, "a", "cost-labels"),
         ("gpu", RUNNER_NAMESPACE, "gpu-a", "gpu"),
         ("inherit-proxy", RUNNER_NAMESPACE, "a", "inherit-proxy"),
@@ -36,8 +38,8 @@ async fn each_example_gives_a_pod_that_the_api_server_stores() {
         ("registry-mirror", "arc-mirrored", "a", "registry-mirror"),
         (
             "repository-identity",
-            RUNNER_NAMESPACE,
-            "linux-a",
+            "arc-trainer",
+            "trainer",
             "trainer-identity",
         ),
         ("shm", RUNNER_NAMESPACE, "a", "shm"),
@@ -116,7 +118,13 @@ async fn a_labelled_hook_template_or_kyverno_policy_works_as_it_is() {
         fs::read_to_string(project_path(&format!("tests/hook-templates/{name}.yaml"))).unwrap()
     };
     let mut templates = yaml(&read("configmap"));
-    templates["data"]["bare"] = read("bare").into();
+    let mut two = templates.clone();
+    two["data"]["bare"] = read("bare").into();
+    until("a second template is refused", async || {
+        let saved = cluster.try_apply(&two).await;
+        saved.is_err_and(|refusal| refusal.contains("apply to the same pods"))
+    })
+    .await;
     templates["metadata"]["annotations"]["podtailor.dev/scale-sets"] = json!("other, linux-*");
     podtailor.save(&templates).await;
     let policy = "
@@ -137,13 +145,16 @@ spec:
         .await;
     assert_eq!(
         once["metadata"]["annotations"]["podtailor.dev/rules"],
-        "hook-extension/bare,hook-extension/content,policy/sender"
+        "hook-extension/content,policy/sender"
     );
     assert_eq!(
         once["metadata"]["labels"],
         json!({"runner-pod": "r", "team": "ml", "sender": "linux-large-gha-rs-kube-mode"})
     );
-    assert_eq!(once["spec"]["containers"][3]["name"], "log-shipper");
+    assert_eq!(
+        once["spec"]["imagePullSecrets"],
+        json!([{"name": "registry"}])
+    );
 
     // As if the hooks had applied the templates already.
     let mut from_hooks = runner.recording("hooks-0.8.1-workflow");
