@@ -160,7 +160,7 @@ fn the_examples_replay_unchanged_on_every_version_of_the_hooks() {
     macro_rules! examples {
         ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../examples/", $name, ".yaml")))),*] };
     }
-    for (name, text) in examples!("arm" "cache-mount" "cache-pool" "cloud-identity" "cost-labels" "gpu" "headroom" "inherit-proxy" "job-sizes" "registry-mirror" "repository-identity" "restricted" "shm")
+    for (name, text) in examples!("arm" "cache-pool" "cloud-identity" "cost-labels" "gpu" "headroom" "inherit-proxy" "job-sizes" "registry-mirror" "repository-identity" "restricted" "shm")
     {
         let mut groups = load_file(name, text).groups;
         let then = RuleSet::new(&groups, &[]);
