@@ -1,6 +1,6 @@
 //! The connection to the API server.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -8,6 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject},
 };
 use kube::{Client, Config};
+use serde::de::DeserializeOwned;
 
 /// Covers TCP and TLS. kube's 30 s would hold a retry back long after the API server has returned.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,6 +54,22 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
+    }
+}
+
+/// Whether the API server itself said that the object does not exist. A proxy's 404 says nothing of it.
+pub fn is_missing(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.reason == "NotFound")
+}
+
+/// The object, or `None` if it [`is_missing`].
+pub async fn find<K>(api: &Api<K>, name: &str) -> kube::Result<Option<K>>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    match api.get(name).await {
+        Err(error) if is_missing(&error) => Ok(None),
+        found => found.map(Some),
     }
 }
 
@@ -105,6 +122,18 @@ mod tests {
         let text = explain(&client.apiserver_version().await.unwrap_err());
         assert_eq!(text.matches("Connection refused").count(), 1, "{text}");
         assert_eq!(text.matches("client error").count(), 1, "{text}");
+    }
+
+    #[tokio::test]
+    async fn a_404_that_is_not_the_api_servers_does_not_make_an_object_missing() {
+        let status =
+            r#"{"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}"#;
+        for (body, is_missing) in [(status, true), ("404 page not found", false)] {
+            let answer = async move || (hyper::StatusCode::NOT_FOUND, body);
+            let client = Client::new(axum::Router::new().fallback(answer), "ci");
+            let found = find(&pods(&client, "ci"), "a").await;
+            assert_eq!(matches!(found, Ok(None)), is_missing, "{body}");
+        }
     }
 
     #[test]

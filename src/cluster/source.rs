@@ -25,6 +25,8 @@ pub struct Source {
     pub plural: &'static str,
     labels: &'static str,
     fields: &'static str,
+    /// Whether a cluster may lack the resource. For any other, a 404 can only be a proxy's.
+    pub is_optional: bool,
     /// Parts of the selectors that are known only at run time.
     more_labels: Option<String>,
     more_fields: Option<String>,
@@ -40,7 +42,8 @@ impl Source {
         "actions.github.com/v1alpha1",
         "ephemeralrunners",
     )
-    .labels(pod::SCALE_SET_LABEL);
+    .labels(pod::SCALE_SET_LABEL)
+    .optional();
     pub const NODES: Self = Self::new("nodes", "v1", "nodes");
     pub const NAMESPACES: Self = Self::new("namespaces", "v1", "namespaces");
 
@@ -51,6 +54,7 @@ impl Source {
             plural,
             labels: "",
             fields: "",
+            is_optional: false,
             more_labels: None,
             more_fields: None,
         }
@@ -63,6 +67,11 @@ impl Source {
 
     pub const fn fields(mut self, selector: &'static str) -> Self {
         self.fields = selector;
+        self
+    }
+
+    pub const fn optional(mut self) -> Self {
+        self.is_optional = true;
         self
     }
 

@@ -120,7 +120,7 @@ impl BusyRunners {
                 repository = job.repository,
                 "labelled a busy runner"
             ),
-            Err(error) if client::status_code(&error) == Some(404) => {}
+            Err(error) if client::is_missing(&error) => {}
             Err(error) => {
                 complain(&format!(
                     "cannot patch the runner: {}",

@@ -16,6 +16,7 @@ use super::{
     Admission, Effort, Subject,
     accounts::Accounts,
     journal::Journal,
+    labels,
     run::{Failure, Run, Until},
     scenario::{self, Given, Scenario},
 };
@@ -119,7 +120,7 @@ fn problem(rule: &Rule, fault: Fault) -> Problem {
 
 fn samples(rule: &Definition) -> impl Iterator<Item = &'static Scenario> {
     let takes =
-        |sample: &&Scenario| Kind::of(&sample.object).is_some_and(|kind| rule.matches.takes(kind));
+        |sample: &&Scenario| Kind::of(&sample.object).is_some_and(|kind| rule.acts_on(kind));
     SAMPLES.iter().filter(takes)
 }
 
@@ -206,6 +207,9 @@ fn failing_action(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Opti
     let mut cause = None;
     for sample in samples(rule) {
         let trial = try_on(sample, &[rule], rules, accounts);
+        if let Err(cause) = labels::check(&sample.object, &trial.pod) {
+            return Some((cause, true));
+        }
         let failure = trial
             .failures
             .into_iter()

@@ -16,7 +16,7 @@ pub use self::{
     contents::{Desired, DesiredEntry, Stored, is_newer},
     schedule::Schedule,
 };
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, client};
 
 pub struct LastGood {
     api: Api<core::ConfigMap>,
@@ -55,7 +55,7 @@ impl LastGood {
     }
 
     async fn attempt(&self, desired: Option<&Desired>, stored: &mut Stored) -> kube::Result<()> {
-        let mut found = self.api.get_opt(&self.name).await?;
+        let mut found = client::find(&self.api, &self.name).await?;
         let before = found
             .as_mut()
             .and_then(|store| store.data.take())

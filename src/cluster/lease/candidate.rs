@@ -20,7 +20,10 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::cluster::{Cluster, client::explain};
+use crate::cluster::{
+    Cluster,
+    client::{self, explain},
+};
 
 /// How long a follower waits on a silent leader. This and the next two are Kubernetes' own values.
 pub const LEASE_SECONDS: i32 = 15;
@@ -166,7 +169,7 @@ impl Candidate {
     }
 
     async fn read(&self) -> Result<Option<Lease>, Error> {
-        let lease = self.api.get_opt(&self.name).await;
+        let lease = client::find(&self.api, &self.name).await;
         lease.map_err(|error| Error::Read(error.into()))
     }
 

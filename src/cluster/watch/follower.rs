@@ -80,8 +80,8 @@ impl<'a> Follower<'a> {
             match status_code(&error) {
                 code if ends_it(code) => return,
                 // By the code alone: for an unknown API group the reply is plain text.
-                Some(404) => {
-                    self.remove_all(self.stored_keys());
+                // The objects of a deleted CRD go first, so while some are stored a 404 is a proxy's.
+                Some(404) if self.query.source.is_optional && self.stored_keys().is_empty() => {
                     self.report(Report::Absent);
                 }
                 _ => self.report_failure(&error),

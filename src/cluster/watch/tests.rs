@@ -258,11 +258,24 @@ async fn an_absent_resource_reads_as_empty_until_it_arrives() {
         refusal(404),
         page(&[thing("ci/a", "red")], ""),
     ]);
-    let store = stage.watches.store::<Colour>(Scope::Cluster);
+    let source = Colour::SOURCE.optional();
+    let store = stage.watches.store_from::<Colour>(source, Scope::Cluster);
     store.listed().await;
     assert!(store.is_absent() && store.all().is_empty());
     wait().await;
     assert!(!store.is_absent() && store.get("ci", "a").is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_removes_nothing_that_was_listed() {
+    for source in [Colour::SOURCE, Colour::SOURCE.optional()] {
+        let mut first = Some(page(&[thing("ci/a", "red")], ""));
+        let stage = Stage::new(move |_| first.take().unwrap_or_else(|| refusal(404)));
+        let store = stage.watches.store_from::<Colour>(source, Scope::Cluster);
+        store.listed().await;
+        wait().await;
+        assert!(store.get("ci", "a").is_some() && !store.is_absent() && !store.is_current());
+    }
 }
 
 #[tokio::test(start_paused = true)]

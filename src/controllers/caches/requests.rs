@@ -15,7 +15,10 @@ use super::{
     pods::{JobPod, Runner},
 };
 use crate::{
-    cluster::store::{self, ByName, Source, Trim},
+    cluster::{
+        client,
+        store::{self, ByName, Source, Trim},
+    },
     model::{pod::RUNNER_LABEL, scheduling::Node},
 };
 
@@ -90,7 +93,7 @@ impl Requests {
     }
 
     pub async fn claim(&self, name: &str) -> Result<Option<Claim>, Error> {
-        let found = self.api().get_opt(name).await;
+        let found = client::find(&self.api(), name).await;
         let found = found.map_err(failed_to("read the claim", name))?;
         Ok(found.and_then(|claim| Claim::trim(&json!(claim))))
     }
@@ -150,7 +153,8 @@ impl Requests {
 
 fn unless_changed<T>(result: kube::Result<T>) -> kube::Result<bool> {
     match result {
-        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(false),
+        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
+        Err(error) if client::is_missing(&error) => Ok(false),
         result => result.map(|_| true),
     }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::x509::{Certificate, read_bundle};
+use crate::cluster::client;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,7 +60,7 @@ impl Registration {
     }
 
     pub async fn read(&self) -> Result<Option<Published>, Error> {
-        let object = self.api.get_opt(&self.name).await;
+        let object = client::find(&self.api, &self.name).await;
         object
             .map_err(|error| Error::Read(self.title.clone(), error.into()))?
             .map(|object| serde_json::to_value(object).and_then(serde_json::from_value))

@@ -12,7 +12,7 @@ use super::{
     pods::{Gates, Placeholder, Pod, Runner},
 };
 use crate::{
-    cluster::client::pods,
+    cluster::client::{self, pods},
     engine::reservation::Plan,
     model::{
         pod,
@@ -184,7 +184,8 @@ fn only(pod: &Pod) -> DeleteParams {
 fn unless_stale<T>(result: kube::Result<T>) -> Result<bool, Box<kube::Error>> {
     match result {
         Ok(_) => Ok(true),
-        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(false),
+        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
+        Err(error) if client::is_missing(&error) => Ok(false),
         Err(error) => Err(error.into()),
     }
 }
