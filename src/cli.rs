@@ -10,6 +10,7 @@ mod input;
 mod render;
 mod schema;
 mod serve;
+mod tenancy;
 mod test;
 mod ungate;
 

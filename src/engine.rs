@@ -16,6 +16,7 @@ pub mod history;
 mod host_ports;
 mod inherit;
 mod journal;
+mod labels;
 mod placement;
 #[cfg(test)]
 mod properties;
@@ -42,6 +43,7 @@ pub use self::{
     accounts::Effort,
     caches::{Loan, Loans, Want},
     journal::{Denial, Status},
+    select::RUN_AGAIN,
 };
 use crate::{
     model::{
@@ -77,6 +79,8 @@ pub struct Admission<'a> {
     pub effort: Effort,
     /// When the request came.
     pub now: SystemTime,
+    /// The pod is the one that a step's Job will make, and lacks what its own admission will add.
+    pub is_template: bool,
 }
 
 impl<'a> Admission<'a> {
@@ -97,6 +101,7 @@ impl<'a> Admission<'a> {
             sizes: &NO_SIZES,
             effort: Effort::Full,
             now: SystemTime::UNIX_EPOCH,
+            is_template: false,
         }
     }
 }
@@ -158,6 +163,25 @@ impl<'r> Outcome<'r> {
         ranks.filter_map(|rank| self.rules.get(rank)).collect()
     }
 
+    /// The rule that refused the pod, and what it made of it.
+    pub fn refusal(&self) -> Option<(&'r Rule, &Status)> {
+        let Verdict::Denied(denial) = &self.verdict else {
+            return None;
+        };
+        let rank = denial.rule?.rank;
+        let (rule, status) = self.reports.iter().find(|(rule, _)| rule.rank == rank)?;
+        Some((rule, status))
+    }
+
+    /// Whether the pod was refused for want of a fact, which may yet come.
+    pub fn is_refused_in_doubt(&self) -> bool {
+        self.refusal().is_some_and(|(rule, status)| match status {
+            Status::Missing(_) => true,
+            Status::Failed(_) => rule.actions.iter().any(|it| !it.awaits().is_empty()),
+            _ => false,
+        })
+    }
+
     pub fn applied(&self) -> impl Iterator<Item = &'r Rule> {
         self.reports
             .iter()
@@ -167,28 +191,38 @@ impl<'r> Outcome<'r> {
 }
 
 pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcome<'r>, Need> {
-    let mut accounts = Accounts::new(admission.effort);
-    let outcome = decide_within(rules, admission, &mut accounts);
+    pipeline(rules, |_| true, &Subject::new(admission))
+}
+
+/// Takes `subject` through every stage, under the rules that are `wanted`.
+fn pipeline<'r>(
+    rules: &'r RuleSet,
+    wanted: impl Fn(&Rule) -> bool,
+    subject: &Subject<'_>,
+) -> Result<Outcome<'r>, Need> {
+    let mut accounts = Accounts::new(subject.effort);
+    let outcome = stages(rules, wanted, subject, &mut accounts);
     accounts.confirm().and(outcome)
 }
 
-fn decide_within<'r>(
+fn stages<'r>(
     rules: &'r RuleSet,
-    admission: Admission<'_>,
+    wanted: impl Fn(&Rule) -> bool,
+    subject: &Subject<'_>,
     accounts: &mut Accounts,
 ) -> Result<Outcome<'r>, Need> {
-    let subject = Subject::new(admission);
+    let admission = **subject;
     let mut journal = Journal::new(rules.all(), admission.explain);
     if let Identity::Disputed(warning) =
         Identity::of(admission.pod, admission.namespace, admission.user_info)
     {
         journal.warn(warning);
     }
-    let selected = select::rules(rules, |_| true, &subject, &mut journal, accounts)?;
+    let selected = select::rules(rules, wanted, subject, &mut journal, accounts)?;
     if journal.denial.is_some() {
         return Ok(journal.close(None));
     }
-    let Some(mut pod) = settle::rules(selected.rules, &subject, &mut journal, accounts) else {
+    let Some(mut pod) = settle::rules(selected.rules, subject, &mut journal, accounts) else {
         return Ok(journal.close(None));
     };
     if admission.require_match
@@ -200,19 +234,19 @@ fn decide_within<'r>(
         ));
         return Ok(journal.close(None));
     }
-    caches::attach_claims(&mut pod, &subject, &mut journal, accounts)?;
+    caches::attach_claims(&mut pod, subject, &mut journal, accounts)?;
     match subject.kind {
-        Some(Kind::Runner) => reservation::gate(rules, &mut pod, &subject, &mut journal, accounts),
-        Some(Kind::Workflow) => reservation::hand_over(&mut pod, &subject, &mut journal),
+        Some(Kind::Runner) => reservation::gate(rules, &mut pod, subject, &mut journal, accounts),
+        Some(Kind::Workflow) => reservation::hand_over(&mut pod, subject, &mut journal),
         _ => {}
     }
-    validate::pod(&pod, &selected.undecided, &subject, &mut journal, accounts)?;
+    validate::pod(&pod, &selected.undecided, subject, &mut journal, accounts)?;
     if pod == *admission.pod {
         return Ok(journal.close(None));
     }
     // A Kyverno policy may take any pod, and such a pod gets just what the policy says.
     if subject.kind.is_some() {
-        advice::give(&pod, &subject, &mut journal);
+        advice::give(&pod, subject, &mut journal);
         let names: Vec<_> = journal.applied().map(|rule| &*rule.name).collect();
         *pod.make(&["metadata", "annotations", ANNOTATION]) = names.join(",").into();
     }

@@ -8,27 +8,20 @@ mod metrics;
 mod snapshot;
 mod source;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
-use tokio::{
-    sync::{Semaphore, watch},
-    time::timeout,
-};
+use tokio::sync::watch;
 
 use self::source::Source;
 pub use self::{metrics::RuleMetrics, snapshot::Snapshot};
-
-/// So that the pods of a tenant whose rules are slow to load cannot take every connection.
-const MAX_WAITING: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Live {
     current: Arc<ArcSwap<Snapshot>>,
     published: watch::Sender<()>,
-    waiting: Arc<Semaphore>,
     pub metrics: RuleMetrics,
 }
 
@@ -37,7 +30,6 @@ impl Live {
         let live = Self {
             current: Arc::default(),
             published: watch::Sender::new(()),
-            waiting: Semaphore::new(MAX_WAITING).into(),
             metrics: RuleMetrics::new(registry),
         };
         registry.register_collector(Box::new(live.clone()));
@@ -48,20 +40,14 @@ impl Live {
         self.current.load_full()
     }
 
-    /// For an admission. A replica is ready before its tenants' rules are loaded, so their pods
-    /// wait here, for at most `patience`.
-    pub async fn snapshot_for(&self, namespace: &str, patience: Duration) -> Arc<Snapshot> {
-        let snapshot = self.snapshot();
-        if !snapshot.is_loading(namespace) {
-            return snapshot;
-        }
-        let Ok(_place) = self.waiting.try_acquire() else {
-            return snapshot;
-        };
+    /// Returns once the rules of `namespace` have loaded for the first time.
+    pub async fn loaded(&self, namespace: &str) {
         let mut published = self.published.subscribe();
-        let loaded = published.wait_for(|()| !self.snapshot().is_loading(namespace));
-        drop(timeout(patience, loaded).await);
-        self.snapshot()
+        drop(
+            published
+                .wait_for(|()| !self.snapshot().is_loading(namespace))
+                .await,
+        );
     }
 
     /// Yields after each new snapshot.

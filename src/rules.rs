@@ -13,6 +13,7 @@ mod references;
 mod rule;
 mod set;
 mod sizing;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -36,6 +37,7 @@ pub use self::{
     rule::{Definition, Owner, Rule, RuleId},
     set::RuleSet,
     sizing::Sizing,
+    tenancy::Privilege,
     validation::{Validation, Validations},
 };
 use crate::text::diagnostic::Problem;

@@ -1,5 +1,6 @@
 //! What any long-running process needs. It uses nothing else in the crate.
 
+mod allowance;
 mod crypto;
 mod pacing;
 mod readiness;
@@ -7,6 +8,7 @@ mod slow_work;
 mod tasks;
 
 pub use self::{
+    allowance::{Allowance, Full, Share},
     crypto::crypto,
     pacing::{PauseDebt, Pauses, RateLimit, pauses},
     readiness::{Gate, Readiness},

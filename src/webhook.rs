@@ -28,6 +28,7 @@ use crate::{
     model::pod::Kind,
     patch::diff,
     reload::Live,
+    rules::Privilege,
     server::Body,
 };
 
@@ -40,6 +41,7 @@ pub struct Webhook {
     pub rules: Live,
     pub admitter: Admitter,
     pub reporter: Reporter,
+    pub tenants_may: Vec<Privilege>,
 }
 
 pub fn router(webhook: Webhook) -> Router {
@@ -63,8 +65,7 @@ async fn mutate(State(webhook): State<Arc<Webhook>>, uri: Uri, Body(body): Body)
 
 impl Webhook {
     async fn answer(&self, request: &Request, started: Instant, timeout: Duration) -> Response {
-        let patience = timeout.saturating_sub(admit::MARGIN);
-        let snapshot = self.rules.snapshot_for(request.namespace(), patience).await;
+        let snapshot = self.admitter.rules(&self.rules, request, timeout).await;
         let (mut outcome, facts, note) = match request.creation() {
             Some(("", "Pod") | ("batch", "Job")) => {
                 let admitted = self

@@ -7,8 +7,7 @@ use std::{
 
 use clap::ValueEnum;
 
-use super::input;
-use super::{check, render};
+use super::{check, input, render, tenancy::Tenancy};
 use crate::{
     engine::{
         Verdict,
@@ -16,7 +15,6 @@ use crate::{
     },
     model::facts::Job,
     patch::diff,
-    rules::RuleSet,
 };
 
 #[derive(clap::Args)]
@@ -38,9 +36,8 @@ pub struct Options {
     /// The pod's namespace [default: its own, or "default"]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// ConfigMaps of this namespace reach only its own pods, as in serve
-    #[arg(long, value_name = "NAMESPACE")]
-    rules_namespace: Vec<String>,
+    #[command(flatten)]
+    tenancy: Tenancy,
     /// Refuse a workflow pod that no rule matches, as in serve
     #[arg(long)]
     require_match: bool,
@@ -92,10 +89,9 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let Some(loaded) = check::load(&options.rules) else {
+    let Some(rules) = check::load(&options.rules, &options.tenancy) else {
         return Ok(false);
     };
-    let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
     let scenario = Scenario::new(
         input::read_one(&options.file, Path::new(""))?,
         options.given()?,

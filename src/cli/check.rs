@@ -2,10 +2,9 @@
 
 use std::{io::Write, path::PathBuf};
 
-use super::render;
+use super::{render, tenancy::Tenancy};
 use crate::{
     engine::rehearsal,
-    reload::disk,
     rules::{Loaded, RuleSet},
     text::diagnostic::{self, Problem},
 };
@@ -15,14 +14,12 @@ pub struct Options {
     /// Files or folders of rules, ConfigMaps of rules, hook templates or Kyverno policies; - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// ConfigMaps of this namespace reach only its own pods, as in serve
-    #[arg(long, value_name = "NAMESPACE")]
-    rules_namespace: Vec<String>,
+    #[command(flatten)]
+    tenancy: Tenancy,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let mut loaded = disk::load_paths(&options.paths);
-    let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
+    let (mut loaded, rules) = options.tenancy.load(&options.paths);
     rehearsal::review(&mut loaded, &rules, |_| true);
     let Some(loaded) = report(loaded) else {
         return Ok(false);
@@ -46,10 +43,10 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
 }
 
 /// Prints every problem, and returns the rules unless one of those was an error.
-pub fn load(paths: &[PathBuf]) -> Option<Loaded> {
-    let mut loaded = disk::load_paths(paths);
+pub fn load(paths: &[PathBuf], tenancy: &Tenancy) -> Option<RuleSet> {
+    let (mut loaded, rules) = tenancy.load(paths);
     loaded.problems.retain(Problem::stands_alone);
-    report(loaded)
+    report(loaded).map(|_| rules)
 }
 
 fn report(loaded: Loaded) -> Option<Loaded> {

@@ -104,7 +104,7 @@ async fn check_deployment(
     found: &Installation,
     settings: &Settings,
 ) -> io::Result<()> {
-    let (rules, mut of_rules) = match sources::load(found).await {
+    let (rules, mut of_rules) = match sources::load(found, settings).await {
         Ok(loaded) => loaded,
         Err(error) => (RuleSet::default(), vec![error.into()]),
     };
@@ -130,7 +130,9 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
 {
     let action = format!("read the {} {name}", K::kind(&()));
-    api.get_opt(name).await.map_err(Error::during(action))
+    cluster::client::find(&api, name)
+        .await
+        .map_err(Error::during(action))
 }
 
 /// With no limit given, the API server sends the whole list.

@@ -75,7 +75,8 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     };
     let routes = webhook::router(Webhook {
         reporter: Reporter::new(rules.metrics.clone(), events, job_events, &mut registry),
-        admitter: Admitter::new(views, settings),
+        admitter: Admitter::new(views, settings, &mut registry),
+        tenants_may: options.tenancy.tenants_may,
         rules,
     });
     Ok(server::run(
@@ -167,15 +168,21 @@ async fn start_rules(
     readiness: &Readiness,
     tasks: &Tasks,
 ) -> anyhow::Result<()> {
-    let mut named = options.rules_namespace.clone();
+    let mut named = options.tenancy.rules_namespace.clone();
     named.retain(|name| cluster.is_none_or(|cluster| cluster.namespace != *name));
+    let may = options.tenancy.tenants_may.clone();
     match cluster {
         Some(cluster) if options.rules.is_empty() => {
-            let selector = options.rules_namespace_selector.clone();
-            let (tenants, last_good) = (Tenants { named, selector }, &options.last_good_config_map);
+            let tenants = Tenants {
+                named,
+                selector: options.rules_namespace_selector.clone(),
+                may,
+                memory: options.tenants_memory,
+            };
+            let last_good = &options.last_good_config_map;
             config_maps::start(cluster, tenants, last_good, rules.clone(), readiness).await?;
         }
-        _ => reload::files::start(options.rules.clone(), named, rules.clone(), tasks)?,
+        _ => reload::files::start(options.rules.clone(), named, may, rules.clone(), tasks)?,
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use std::{
 use super::{
     check,
     render::{self, BAD, FAINT, GOOD},
+    tenancy::Tenancy,
 };
 use crate::{
     cli::test::cases::{Case, Mismatch, Suite},
@@ -23,6 +24,8 @@ pub struct Options {
     /// Files or folders of cases. Cases with no rulesFrom run against the rules among these
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    tenancy: Tenancy,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
@@ -45,18 +48,18 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     let mut out = anstream::stdout();
     let (mut passed, mut failed) = (0, 0);
     for (origin, suite) in &suites {
-        let Some(loaded) = check::load(if suite.rules_from.is_empty() {
+        let paths = if suite.rules_from.is_empty() {
             &options.paths
         } else {
             &suite.rules_from
-        }) else {
+        };
+        let Some(rules) = check::load(paths, &options.tenancy) else {
             return Ok(false);
         };
         anyhow::ensure!(
-            loaded.rules().next().is_some(),
+            !rules.all().is_empty(),
             "{origin} has no rules to test: name them in `rulesFrom`, or give their PATH too"
         );
-        let rules = RuleSet::new(&loaded.groups, &[]);
         writeln!(out, "{origin}")?;
         for case in &suite.cases {
             if let Some(failure) = failure(case, &rules) {

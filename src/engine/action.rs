@@ -1,6 +1,6 @@
 //! Doing one action of a rule.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::HashSet};
 
 use serde_json::{Value, json};
 
@@ -31,11 +31,32 @@ pub struct Workbench<'a> {
     pub subject: &'a Subject<'a>,
     pub context: Context<'a>,
     pub writes: &'a Writes,
+    /// For the operator's policies, once a tenant's rule has changed the pod.
+    pub without_tenants: Option<&'a Value>,
     pub warnings: RefCell<Vec<String>>,
     pub sizing: RefCell<Option<Decision>>,
 }
 
-impl Workbench<'_> {
+impl<'a> Workbench<'a> {
+    pub fn new(
+        subject: &'a Subject<'a>,
+        services: &'a HashSet<&'a str>,
+        writes: &'a Writes,
+    ) -> Self {
+        Self {
+            subject,
+            context: Context {
+                scope: subject,
+                services,
+                writes: Some(writes),
+            },
+            writes,
+            without_tenants: None,
+            warnings: RefCell::default(),
+            sizing: RefCell::default(),
+        }
+    }
+
     /// Does the actions of `rule`, up to the first that has another effect than [`Effect::Done`].
     pub fn apply(&self, rule: &Rule, pod: &mut Value) -> Result<Effect, String> {
         for action in &rule.actions {
@@ -90,6 +111,7 @@ impl Workbench<'_> {
                     namespace: subject.namespace,
                     user_info: subject.user_info,
                     original: subject.pod,
+                    without_tenants: self.without_tenants,
                     now: subject.now,
                     context: subject.context,
                     tenant: rule.owner.tenant(),

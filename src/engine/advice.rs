@@ -61,9 +61,7 @@ fn about_resources(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut
 
 /// A step runs while its workflow pod does, so the job holds two of each.
 fn about_shared_devices(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
-    let shares_a_rule = journal
-        .applied()
-        .any(|rule| rule.matches.takes(Kind::Workflow));
+    let shares_a_rule = journal.applied().any(|rule| rule.acts_on(Kind::Workflow));
     let is_shared = |device: &&str| match subject.facts.workflow_pod.known() {
         Some(workflow_pod) => workflow_pod.devices.iter().any(|held| held == device),
         None => shares_a_rule,

@@ -145,12 +145,6 @@ impl<'r> Journal<'r> {
             .map(|(rule, _)| *rule)
     }
 
-    pub fn has_failure(&self) -> bool {
-        self.reports
-            .iter()
-            .any(|(_, status)| matches!(status, Status::Failed(_)))
-    }
-
     /// The rules that matched the pod and have run without a fault.
     pub fn matched(&self) -> impl Iterator<Item = &'r Rule> {
         let reports = self.reports.iter();

@@ -2,10 +2,7 @@
 //!
 //! One rule may mount a volume that a later one adds, so the pod is judged only at the end.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeSet, HashSet},
-};
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -15,11 +12,11 @@ use super::{
     action::{Effect, Workbench},
     defects::{self, Defect},
     journal::{self, Journal},
-    placement, repair,
+    labels, placement, repair,
 };
 use crate::{
     model::budget,
-    patch::{diff, merge::Context},
+    patch::{diff, writes::Writes},
     rules::{Action, OnFailure, Rule, RuleId},
 };
 
@@ -44,6 +41,8 @@ pub struct Run<'a, 'r> {
     pub overhead: usize,
     /// The last policy with `applyRules: One` of which a rule has applied.
     finished_policy: Option<&'r RuleId>,
+    /// The pod as it would be with no tenant's rule, while the operator has policies to match against it.
+    without_tenants: Option<Value>,
 }
 
 /// Whether a run stops at the first rule that would get the pod refused.
@@ -67,6 +66,7 @@ impl<'a, 'r> Run<'a, 'r> {
             failures: Vec::new(),
             overhead: 0,
             finished_policy: None,
+            without_tenants: None,
         }
     }
 
@@ -78,6 +78,10 @@ impl<'a, 'r> Run<'a, 'r> {
             .iter()
             .any(|rule| rule.placement.is_some() && !rule.is_audit());
         for (rules, places) in [(tenants, !operator_places), (operators, operator_places)] {
+            if self.journal.applied().any(Rule::is_tenants) && rules.iter().any(|it| it.is_policy())
+            {
+                self.without_tenants = Some(self.subject.pod.clone());
+            }
             for rule in rules {
                 self.rule(rule, accounts);
                 if until == Until::Refusal && self.is_refused() {
@@ -153,24 +157,21 @@ impl<'a, 'r> Run<'a, 'r> {
                 "an earlier rule of its policy applied".to_owned(),
             ));
         }
-        let writes = &self.journal.writes;
         let workbench = Workbench {
-            subject: self.subject,
-            context: Context {
-                scope: self.subject,
-                services: self.services,
-                writes: Some(writes),
-            },
-            writes,
-            warnings: RefCell::default(),
-            sizing: RefCell::default(),
+            without_tenants: self.without_tenants.as_ref(),
+            ..Workbench::new(self.subject, self.services, &self.journal.writes)
         };
         let effect = workbench.apply(rule, &mut self.pod)?;
+        labels::check(self.subject.pod, &self.pod)?;
         if let Some(decision) = workbench.sizing.take() {
             self.journal.sizing = Some(decision.into());
         }
         for warning in workbench.warnings.into_inner() {
             self.journal.warn(warning);
+        }
+        if let Some(pod) = &mut self.without_tenants {
+            // Only the real pod's result is reported, and the rule has passed on that.
+            drop(Workbench::new(self.subject, self.services, &Writes::default()).apply(rule, pod));
         }
         if self.subject.kind.is_some() {
             repair::after_rule(&mut self.pod, &self.journal.writes, mark);
@@ -200,6 +201,7 @@ impl<'a, 'r> Run<'a, 'r> {
                 pod: self.pod.clone(),
                 journal: self.journal.scratch(),
                 failures: Vec::new(),
+                without_tenants: self.without_tenants.clone(),
                 ..*self
             };
             trial.enforce(rule, trial.journal.writes.begin(rule.rank))?;

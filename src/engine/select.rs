@@ -22,6 +22,9 @@ use crate::{
     text::json::Json,
 };
 
+/// Ends the refusal of a pod that a rule could not be decided for. A workflow's author reads it.
+pub const RUN_AGAIN: &str = "The job may be fine, but podtailor could not tell. Run the job again, and tell your cluster's administrator if it is refused again";
+
 enum Answer<'r> {
     Yes,
     No(Reason<'r>),
@@ -78,7 +81,17 @@ pub fn rules<'r>(
             });
             continue;
         }
+        if rule.spares_runners && subject.kind.is_some_and(Kind::is_runner) {
+            journal.explain(rule, || {
+                Status::Unmatched("--tenants-may does not list runners".to_owned())
+            });
+            continue;
+        }
         let lack = match paid_answer(rule, subject, accounts) {
+            Ok(Answer::Yes) if only_validates(rule, subject) => {
+                journal.report(rule, Status::Validated);
+                continue;
+            }
             Ok(Answer::Yes) => {
                 let mut awaited = rule.actions.iter().flat_map(Action::awaits);
                 if let Some(topic) =
@@ -97,6 +110,8 @@ pub fn rules<'r>(
             Ok(Answer::Needs(lack)) => Ok(lack),
             Err(over_budget) => Err(over_budget),
         };
+        // A runner pod has no job or node to wait for, so a rule that needs one is not for it.
+        let is_in_doubt = subject.kind != Some(Kind::Runner) || !matches!(lack, Ok(Lack::Fact(_)));
         let reason = match lack {
             Err(cause) => {
                 journal.fail(rule, cause);
@@ -109,18 +124,15 @@ pub fn rules<'r>(
             },
         };
         journal.report(rule, Status::Missing(reason.clone()));
-        if rule
-            .validations
-            .as_ref()
-            .is_some_and(|all| all.on_missing == OnFailure::Deny)
-        {
+        let must_decide = rule.on_missing == OnFailure::Deny;
+        if must_decide && rule.validations.is_some() {
             selected.undecided.push((rule, reason.clone()));
-            if rule.only_validates() {
+            if only_validates(rule, subject) {
                 continue;
             }
         }
-        if rule.on_missing == OnFailure::Deny && !rule.is_audit() {
-            journal.deny(rule, reason, false);
+        if must_decide && is_in_doubt && !rule.is_audit() {
+            journal.deny(rule, format!("{reason}. {RUN_AGAIN}"), false);
         } else if let Some((_, names)) = skipped.iter_mut().find(|(known, _)| *known == reason) {
             names.push(&rule.name);
         } else {
@@ -128,17 +140,24 @@ pub fn rules<'r>(
         }
     }
     for (reason, names) in skipped {
-        let (noun, verb) = if names.len() == 1 {
-            ("rule", "was")
-        } else {
-            ("rules", "were")
-        };
-        journal.warn(format!(
-            "{noun} {} {verb} skipped: {reason}",
-            journal::some_of(&names)
-        ));
+        journal.warn(skip_warning(&names, &reason));
     }
     Ok(selected)
+}
+
+fn skip_warning(names: &[&str], reason: &str) -> String {
+    let (noun, verb) = match names {
+        [_] => ("rule", "was"),
+        _ => ("rules", "were"),
+    };
+    format!(
+        "{noun} {} {verb} skipped: {reason}",
+        journal::some_of(names)
+    )
+}
+
+fn only_validates(rule: &Rule, subject: &Subject<'_>) -> bool {
+    rule.only_validates() || (rule.spares_steps && subject.kind == Some(Kind::Step))
 }
 
 /// A rule that is plainly for other pods costs nothing. So it does not fail when its owner's budget
@@ -190,6 +209,9 @@ fn answer<'r>(rule: &'r Rule, subject: &Subject<'_>) -> Answer<'r> {
             Err(error) if unknown.is_none() => return Answer::Failed(error),
             _ => {}
         }
+    }
+    if only_validates(rule, subject) {
+        return unknown.map_or(Answer::Yes, Answer::Needs);
     }
     let read = rule
         .required

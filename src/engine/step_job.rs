@@ -1,20 +1,20 @@
 //! Hooks up to 0.7 run a container step as a Job, and label the Job but not its pod.
 //! With the label on its template, the pod's own admission does the rest.
 //!
-//! A step that a rule denies is refused here, as a Job. The hooks report that at once, whereas a
+//! A step that a rule would refuse is refused here, as a Job. The hooks report that at once, whereas a
 //! refused pod is only created again until they time out.
 
 use serde_json::{Value, json};
 
-use super::{
-    Admission, Need, Outcome, Subject, accounts::Accounts, journal::Journal, select, settle,
-};
+use super::{Admission, Need, Outcome, Status, Subject, journal::Journal, pipeline};
 use crate::{
+    expression::Variable,
     model::{
         facts::Identity,
         pod::{self, Kind, RUNNER_LABEL},
     },
-    rules::{Rule, RuleSet},
+    patch::writes,
+    rules::{Rule, RuleSet, Validation},
     text::json::Json,
 };
 
@@ -31,7 +31,47 @@ pub fn pod_of(job: &Value) -> Value {
     if let Some(runner) = job["metadata"]["labels"].get(RUNNER_LABEL) {
         *metadata.make(&["labels", RUNNER_LABEL]) = runner.clone();
     }
+    if pod["spec"]["serviceAccountName"].text().is_empty() {
+        *pod.make(&["spec", "serviceAccountName"]) = "default".into();
+        *pod.make(&["spec", "serviceAccount"]) = "default".into();
+    }
     pod
+}
+
+/// Whether `check` reads a field that the Job's `pod` lacks, and that the pod's own admission may fill in.
+pub fn awaits_default(check: &Validation, pod: &Value) -> bool {
+    const DEFAULTED: [&str; 7] = [
+        "enableServiceLinks",
+        "imagePullSecrets",
+        "overhead",
+        "preemptionPolicy",
+        "priority",
+        "priorityClassName",
+        "tolerations",
+    ];
+    // A LimitRange gives the amounts that a container lacks, and a limit gives its request.
+    let lacks = |sides: &[&str], resource: &str| {
+        let lacks_it = |container: &Value| {
+            (sides.iter()).all(|side| container["resources"][side][resource].is_null())
+        };
+        pod::containers(pod).all(lacks_it)
+    };
+    let lacks_any = |side| ["cpu", "memory"].iter().any(|it| lacks(&[side], it));
+    (check.expression.paths()).any(|(variable, keys)| match (variable, &keys[..]) {
+        (Variable::Requests, [resource]) => lacks(&["requests", "limits"], resource),
+        (Variable::Limits, [resource]) => lacks(&["limits"], resource),
+        (Variable::Requests | Variable::Limits, _) => true,
+        (Variable::Object, _) => {
+            let path = writes::path(keys.iter().copied());
+            let reads =
+                |field: &[&str]| writes::overlap(&path, &writes::path(field.iter().copied()));
+            let reads_amounts = |side| reads(&["spec", "containers", "*", "resources", side]);
+            (DEFAULTED.iter()).any(|field| pod["spec"][field].is_null() && reads(&["spec", field]))
+                || (["requests", "limits"].into_iter())
+                    .any(|side| reads_amounts(side) && lacks_any(side))
+        }
+        _ => false,
+    })
 }
 
 /// `admission` is that of [`pod_of`] the Job.
@@ -63,21 +103,16 @@ pub fn decide<'r>(
     Ok(journal.close((labelled != *job).then_some(labelled)))
 }
 
-/// Only a `deny` counts. Other rules may fail here for want of a default that the pod will have.
 fn refusal<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Option<Outcome<'r>>, Need> {
-    let subject = Subject::new(admission);
-    let (mut journal, mut accounts) = (
-        Journal::new(rules.all(), false),
-        Accounts::new(admission.effort),
-    );
-    let denies = |rule: &Rule| rule.denies() && !rule.is_audit();
-    let selected = select::rules(rules, denies, &subject, &mut journal, &mut accounts)?;
-    if journal.has_failure() {
-        journal = Journal::new(rules.all(), false);
+    let subject = Subject::new(Admission {
+        is_template: true,
+        ..admission
+    });
+    let mut outcome = pipeline(rules, |_| true, &subject)?;
+    // A rule may fail here for want of a default that the pod will have, but it must not hide a `deny`.
+    if !outcome.is_refused_in_doubt() && matches!(outcome.refusal(), Some((_, Status::Failed(_)))) {
+        outcome = pipeline(rules, |rule| rule.denies(), &subject)?;
     }
-    if journal.denial.is_none() {
-        settle::rules(selected.rules, &subject, &mut journal, &mut accounts);
-    }
-    accounts.confirm()?;
-    Ok(journal.denial.is_some().then(|| journal.close(None)))
+    let is_certain = matches!(outcome.refusal(), Some((_, Status::Refused)));
+    Ok((is_certain || outcome.is_refused_in_doubt()).then_some(outcome))
 }

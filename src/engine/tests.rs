@@ -2,13 +2,16 @@
 
 mod budget;
 mod checking;
+mod doubt;
 mod failing;
 mod inheriting;
 mod matching;
 mod merging;
 mod owners;
 mod placing;
+mod steps;
 mod templates;
+mod tenants;
 mod validating;
 
 use serde_json::Value;

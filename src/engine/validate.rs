@@ -8,6 +8,8 @@ use super::{
     Admission, Need, Status, Subject,
     accounts::Accounts,
     journal::{self, Journal},
+    select::RUN_AGAIN,
+    step_job,
 };
 use crate::{
     expression::{Expression, Variable},
@@ -42,14 +44,10 @@ pub fn pod<'r>(
             let objection = accounts
                 .pay(rule, || object(check, &subject, journal))
                 .unwrap_or_else(|over_budget| Ok(Some(Objection::Failed(over_budget))))?;
-            match (objection, doubt) {
-                (None, _) => continue,
-                (Some(Objection::False(message, is_private)), Some(doubt)) => {
-                    let message =
-                        format!("{message}; the rule may not be for this pod, but {doubt}");
-                    record(Objection::False(message, is_private), rule, journal);
-                }
-                (Some(objection), _) => record(objection, rule, journal),
+            match objection {
+                None => continue,
+                Some(_) if arrived.is_template && step_job::awaits_default(check, pod) => continue,
+                Some(objection) => record(objection, doubt, rule, journal),
             }
             if journal.denial.is_some() {
                 return Ok(());
@@ -148,22 +146,35 @@ fn resources_in(path: &str) -> Option<&str> {
     path.find("/resources").map(|start| &path[start..])
 }
 
-fn record<'r>(objection: Objection, rule: &'r Rule, journal: &mut Journal<'r>) {
+/// With a `doubt`, the rule may not be for this pod at all.
+fn record<'r>(
+    objection: Objection,
+    doubt: Option<&String>,
+    rule: &'r Rule,
+    journal: &mut Journal<'r>,
+) {
     let skips = |choice: OnFailure| choice == OnFailure::Skip;
-    let may_lack_facts = rule
-        .validations
-        .as_ref()
-        .is_some_and(|all| skips(all.on_missing));
     // A tenant's rule could cause the error, and so get round the check.
     let may_fail =
         skips(rule.on_error) && (rule.is_tenants() || !journal.applied().any(Rule::is_tenants));
-    let (status, reason, is_private, is_excused) = match objection {
-        Objection::False(message, is_private) => (Status::Refused, message, is_private, false),
-        Objection::Undecided(reason) => {
-            let message = format!("a validation cannot be decided: {reason}");
-            (Status::Missing(reason), message, false, may_lack_facts)
+    let (status, reason, is_private, is_excused) = match (objection, doubt.cloned()) {
+        (Objection::False(message, is_private), None) => {
+            (Status::Refused, message, is_private, false)
         }
-        Objection::Failed(cause) => (Status::Failed(cause.clone()), cause, false, may_fail),
+        (Objection::False(message, is_private), Some(doubt)) => {
+            let message = format!("{message}; the rule may not be for this pod, but {doubt}");
+            (Status::Missing(doubt), message, is_private, false)
+        }
+        (Objection::Undecided(reason), _) | (Objection::Failed(_), Some(reason)) => {
+            let message = format!("a validation cannot be decided: {reason}");
+            (
+                Status::Missing(reason),
+                message,
+                false,
+                skips(rule.on_missing),
+            )
+        }
+        (Objection::Failed(cause), None) => (Status::Failed(cause.clone()), cause, false, may_fail),
     };
     if rule.is_audit() {
         let reason = if is_private {
@@ -183,6 +194,10 @@ fn record<'r>(objection: Objection, rule: &'r Rule, journal: &mut Journal<'r>) {
             journal.revise(rule, status);
         }
     } else {
+        let reason = match status {
+            Status::Missing(_) => format!("{reason}. {RUN_AGAIN}"),
+            _ => reason,
+        };
         journal.revise(rule, status);
         journal.deny(rule, reason, is_private);
     }

@@ -143,7 +143,9 @@ impl Rule {
             )));
         }
         for constraints in self.constraints() {
-            if let Some(key) = constraints.difference(pod, request)? {
+            if let Some(key) =
+                constraints.difference(request.without_tenants.unwrap_or(pod), request)?
+            {
                 return Ok(Verdict::Skipped(format!("the pod does not match `{key}`")));
             }
         }
@@ -206,7 +208,15 @@ impl Rule {
         let results: Vec<OnceCell<Value>> =
             policy.mutations.iter().map(|_| OnceCell::new()).collect();
         let mut evaluation = Evaluation::new(&policy.variables);
-        if let Some(reason) = policy.conditions.unmet(&mut evaluation, inputs)? {
+        let mut unmet = policy.conditions.unmet(&mut evaluation, inputs)?;
+        if let (Some(_), Some(object)) = (&unmet, request.without_tenants) {
+            let (mut evaluation, inputs) = (
+                Evaluation::new(&policy.variables),
+                Inputs { object, ..inputs },
+            );
+            unmet = policy.conditions.unmet(&mut evaluation, inputs)?;
+        }
+        if let Some(reason) = unmet {
             return Ok(Err(reason));
         }
         let mut object = inputs.object;

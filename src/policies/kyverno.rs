@@ -108,7 +108,8 @@ impl Rule {
                 "the Policy reaches only the namespace {namespace}"
             )));
         }
-        if let Some(reason) = self.matcher.mismatch(pod, request)? {
+        let selected = request.without_tenants.unwrap_or(pod);
+        if let Some(reason) = self.matcher.mismatch(selected, request)? {
             return Ok(Verdict::Skipped(reason));
         }
         if let Some(reason) = self.policy.unmet_condition(request)? {
@@ -118,7 +119,11 @@ impl Rule {
         let run = Run::new(request);
         let object = with_namespace(pod, request.namespace);
         let mut draft = Cow::Borrowed(&*pod);
-        let outcome = self.step.run(Scope::new(&run, &object), &mut draft)?;
+        let mut outcome = self.step.run(Scope::new(&run, &object), &mut draft)?;
+        if let (Outcome::Unmet(_), Some(object)) = (&outcome, request.without_tenants) {
+            let object = with_namespace(object, request.namespace);
+            outcome = self.step.run(Scope::new(&run, &object), &mut draft)?;
+        }
         run.budget.check()?;
         match (outcome, draft) {
             (Outcome::Unmet(reason), _) => Ok(Verdict::Skipped(reason.to_owned())),

@@ -23,6 +23,9 @@ pub struct Request<'a> {
     pub user_info: &'a Value,
     /// The pod as it arrived.
     pub original: &'a Value,
+    /// The result so far, less what a tenant's rules did to it. A tenant must not be able to turn the
+    /// operator's policy off, so its selectors see this pod, and its conditions may hold for either.
+    pub without_tenants: Option<&'a Value>,
     /// When the request came.
     pub now: SystemTime,
     pub context: &'a dyn Context,

@@ -10,24 +10,28 @@ mod inputs;
 mod namespace;
 mod tracker;
 
-use self::{inputs::Inputs, tracker::Tracker};
+use self::{inputs::Inputs, namespace::Bounds, tracker::Tracker};
 use super::{Live, last_good::LastGood};
 use crate::{
     cluster::{Cluster, client},
+    rules::Privilege,
     runtime::Readiness,
 };
 
-/// Which namespaces, besides podtailor's own, hold rules.
+/// Which namespaces, besides podtailor's own, hold rules, and within what bounds.
 pub struct Tenants {
     pub named: Vec<String>,
     pub selector: Option<String>,
+    pub may: Vec<Privilege>,
+    /// The bytes that all their rules may hold together.
+    pub memory: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("--rules-namespace-selector is not a label selector such as `team in (a,b)`: {0}")]
 pub struct BadSelector(String);
 
-/// The replica becomes ready with the operator's rules, and never waits for a tenant's.
+/// The replica needs the operator's rules to become ready, and waits only briefly for the tenants'.
 pub async fn start(
     cluster: &Cluster,
     tenants: Tenants,
@@ -45,7 +49,8 @@ pub async fn start(
             return Err(BadSelector(client::explain(&error)));
         }
     }
-    let tracker = Tracker::new(cluster, Inputs::watch(cluster, tenants), live);
+    let bounds = Bounds::new(&tenants);
+    let tracker = Tracker::new(cluster, Inputs::watch(cluster, tenants), bounds, live);
     let task = tracker.run(
         LastGood::new(cluster, last_good),
         readiness.gate(&waiting_for),

@@ -10,7 +10,7 @@ use tracing::info;
 use super::{Live, Snapshot, Source, snapshot::Availability};
 use crate::{
     reload::disk::{self, File},
-    rules,
+    rules::{self, Privilege},
     runtime::Tasks,
     text::diagnostic,
 };
@@ -30,11 +30,21 @@ type Known = Vec<(File, Arc<Source>)>;
 pub fn start(
     paths: Vec<PathBuf>,
     tenants: Vec<String>,
+    tenants_may: Vec<Privilege>,
     live: Live,
     tasks: &Tasks,
 ) -> Result<(), Error> {
     let files = disk::find_files(&paths);
-    let loaded: Vec<_> = files.iter().map(disk::load_file).collect();
+    let names = tenants.clone();
+    let load = move |file: &File| {
+        let mut loaded = disk::load_file(file);
+        loaded.confine(
+            |namespace| names.iter().any(|it| it == namespace),
+            &tenants_may,
+        );
+        loaded
+    };
+    let loaded: Vec<_> = files.iter().map(&load).collect();
     if loaded.iter().any(rules::Loaded::is_broken) {
         return Err(Error(diagnostic::reports(
             loaded.iter().flat_map(rules::Loaded::errors),
@@ -63,7 +73,7 @@ pub fn start(
             sleep(SETTLE).await;
             block_in_place(|| {
                 if files == disk::find_files(&paths) {
-                    known = refresh(std::mem::take(&mut known), files);
+                    known = refresh(std::mem::take(&mut known), files, &load);
                     publish(&known);
                 }
             });
@@ -72,7 +82,7 @@ pub fn start(
     Ok(())
 }
 
-fn refresh(known: Known, files: Vec<File>) -> Known {
+fn refresh(known: Known, files: Vec<File>, load: impl Fn(&File) -> rules::Loaded) -> Known {
     let by_path = known
         .into_iter()
         .map(|(file, source)| (file.path.clone(), (file, source)));
@@ -82,7 +92,7 @@ fn refresh(known: Known, files: Vec<File>) -> Known {
         .map(|file| match known.remove(&file.path) {
             Some((old, source)) if old == file => (file, source),
             old => {
-                let loaded = disk::load_file(&file);
+                let loaded = load(&file);
                 with(
                     file,
                     old.map(|(_, source)| Arc::unwrap_or_clone(source)),

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::Source;
-use crate::rules::{Group, RuleSet};
+use crate::{
+    model::pod::Kind,
+    rules::{Group, RuleSet},
+};
 
 /// How much is known of the rules that one namespace holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +39,10 @@ pub struct Snapshot {
 struct Troubles {
     is_loading: bool,
     warnings: Vec<String>,
-    refusal: Option<String>,
+    /// Why the rules are not known, which refuses every pod.
+    unknown: Option<String>,
+    /// About a source that has never loaded, which refuses jobs' pods. Runners go on, to report that.
+    never_loaded: Option<String>,
 }
 
 impl Troubles {
@@ -46,15 +52,15 @@ impl Troubles {
             Availability::Loaded => {}
             Availability::Loading => {
                 troubles.is_loading = true;
-                troubles.refusal = Some(format!(
-                    "podtailor has not finished loading the rules of the namespace {tenant}; try again"
+                troubles.unknown = Some(format!(
+                    "podtailor has not finished loading the rules of the namespace {tenant}. Run the job again"
                 ));
             }
             Availability::Restored(cause) => troubles.warnings.push(format!(
                 "the last good rules of the namespace {tenant} apply, because {cause}"
             )),
             Availability::Unknown(cause) => {
-                troubles.refusal = Some(format!(
+                troubles.unknown = Some(format!(
                     "the rules of the namespace {tenant} are not known, because {cause}. `podtailor doctor` shows what to mend"
                 ));
             }
@@ -66,10 +72,9 @@ impl Troubles {
 impl Snapshot {
     /// The groups of other sources that can meet the source `id` of `namespace` on a pod.
     pub fn neighbours(&self, id: &str, namespace: &str) -> impl Iterator<Item = &Group> {
-        let is_tenant = |namespace: &str| self.by_tenant.contains_key(namespace);
         let can_meet = move |group: &&Group| {
             let own = group.namespace.as_deref().unwrap_or_default();
-            own == namespace || !is_tenant(namespace) || !is_tenant(own)
+            own == namespace || !self.is_tenant(namespace) || !self.is_tenant(own)
         };
         let sources = self.sources.iter().filter(move |source| source.id != id);
         sources.flat_map(|source| source.groups()).filter(can_meet)
@@ -110,7 +115,7 @@ impl Snapshot {
                 .and_then(|name| by_tenant.get_mut(name));
             let troubles = tenant.unwrap_or(&mut operator);
             match source.refusal() {
-                Some(refusal) => drop(troubles.refusal.get_or_insert(refusal)),
+                Some(refusal) => drop(troubles.never_loaded.get_or_insert(refusal)),
                 None => troubles.warnings.extend(source.warning()),
             }
         }
@@ -127,13 +132,20 @@ impl Snapshot {
     /// `None` while some of the rules for this namespace are not known. A controller must then do
     /// nothing, since a rule that is only late would look as if it had been deleted.
     pub fn rules_for(&self, namespace: &str) -> Option<&RuleSet> {
-        (self.operator.is_some() && self.refusal(namespace).is_none()).then_some(&self.rules)
+        let is_known = self.refusal(namespace, Kind::Workflow).is_none();
+        (self.operator.is_some() && is_known).then_some(&self.rules)
     }
 
-    /// Why no pod can be judged in this namespace, if so.
-    pub fn refusal(&self, namespace: &str) -> Option<&str> {
-        self.troubles(namespace)
-            .find_map(|troubles| troubles.refusal.as_deref())
+    /// Why no pod of this kind can be judged in this namespace, if so.
+    pub fn refusal(&self, namespace: &str, kind: Kind) -> Option<&str> {
+        self.troubles(namespace).find_map(|troubles| {
+            let never_loaded = troubles.never_loaded.as_deref();
+            (troubles.unknown.as_deref()).or(never_loaded.filter(|_| !kind.is_runner()))
+        })
+    }
+
+    pub fn is_tenant(&self, namespace: &str) -> bool {
+        self.by_tenant.contains_key(namespace)
     }
 
     pub fn warnings(&self, namespace: &str) -> impl Iterator<Item = &str> {
@@ -143,7 +155,7 @@ impl Snapshot {
         warnings.map(String::as_str)
     }
 
-    pub(super) fn is_loading(&self, namespace: &str) -> bool {
+    pub fn is_loading(&self, namespace: &str) -> bool {
         self.troubles(namespace).any(|troubles| troubles.is_loading)
     }
 
@@ -220,7 +232,10 @@ mod tests {
             (broken("podtailor", true, true), [true, true]),
             (broken("podtailor", false, false), [true, true]),
         ] {
-            assert_eq!(known_in(&Snapshot::new(vec![source], &tenants)), expected);
+            let snapshot = Snapshot::new(vec![source], &tenants);
+            assert_eq!(known_in(&snapshot), expected);
+            assert_eq!(snapshot.refusal("team", Kind::Step).is_none(), expected[0]);
+            assert_eq!(snapshot.refusal("team", Kind::Runner), None);
         }
     }
 }

@@ -6,7 +6,7 @@ use tracing::{error, info, warn};
 
 use crate::rules::{Group, Loaded};
 
-/// With this annotation, a ConfigMap that has never loaded refuses the pods that it could match.
+/// Unless this annotation is `false`, a ConfigMap that has never loaded refuses the jobs in its reach.
 pub const FAIL_CLOSED: &str = "podtailor.dev/fail-closed";
 
 #[derive(Clone, Debug, Default)]
@@ -56,12 +56,12 @@ impl Source {
         self.groups().iter().map(|group| group.rules.len()).sum()
     }
 
-    /// Why the pods that it could match are refused, if they are.
+    /// Why the jobs in its reach are refused, if they are.
     pub fn refusal(&self) -> Option<String> {
         let problem = self.problem.as_ref()?;
         (self.fails_closed && self.groups.is_none()).then(|| {
             format!(
-                "the ConfigMap {} has never loaded, and its annotation {FAIL_CLOSED} refuses pods until it does: {problem}",
+                "the rules in the ConfigMap {} have never loaded, so podtailor cannot tell what this job may have. Tell your cluster's administrator, and then run the job again: {problem}",
                 self.id
             )
         })

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     expression::{Expression, Variable},
-    model::context::Read,
+    model::{context::Read, pod::Kind},
 };
 
 /// A rule in force.
@@ -62,6 +62,10 @@ pub struct Definition {
     pub mode: Mode,
     pub on_error: OnFailure,
     pub on_missing: OnFailure,
+    /// The rule takes steps only to validate them, because its `match` does not ask for them.
+    pub spares_steps: bool,
+    /// A tenant's policy would take any pod, but the operator does not let it change runners.
+    pub spares_runners: bool,
 }
 
 impl Owner {
@@ -131,7 +135,9 @@ impl Definition {
             placement: None,
             mode: Mode::Enforce,
             on_error: OnFailure::Deny,
-            on_missing: OnFailure::Skip,
+            on_missing: OnFailure::Deny,
+            spares_steps: false,
+            spares_runners: false,
         }
     }
 
@@ -166,12 +172,21 @@ impl Definition {
         })
     }
 
+    pub fn is_policy(&self) -> bool {
+        matches!(self.actions[..], [Action::Policy(_)])
+    }
+
     pub fn denies(&self) -> bool {
         matches!(self.actions.first(), Some(Action::Deny(_)))
     }
 
     pub fn only_validates(&self) -> bool {
         self.validations.is_some() && self.actions.is_empty() && self.placement.is_none()
+    }
+
+    /// Whether the rule's actions can reach this kind of pod.
+    pub fn acts_on(&self, kind: Kind) -> bool {
+        self.matches.takes(kind) && !(self.spares_steps && kind == Kind::Step)
     }
 
     /// Each condition, with the key of the section that holds it.

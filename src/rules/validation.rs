@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{OnFailure, Phrase};
+use super::Phrase;
 use crate::{expression::Expression, patch::merge::Compiler, text::yaml::Trail};
 
 /// A check of the finished pod. If it is false, the pod is refused.
@@ -20,8 +20,6 @@ pub struct Spec {
 #[derive(Debug)]
 pub struct Validations {
     pub checks: Vec<Validation>,
-    /// Unlike the rule's own, this is `deny` unless `skip` is written.
-    pub on_missing: OnFailure,
 }
 
 #[derive(Debug)]
@@ -33,7 +31,6 @@ pub struct Validation {
 impl Validations {
     pub fn compile(
         specs: Vec<Spec>,
-        on_missing: Option<OnFailure>,
         compiler: &mut Compiler<'_>,
         at: &Trail<'_>,
     ) -> Option<Box<Self>> {
@@ -50,7 +47,6 @@ impl Validations {
         });
         let checks: Vec<_> = checks.collect();
         compiler.in_validation = false;
-        let on_missing = on_missing.unwrap_or(OnFailure::Deny);
-        (!checks.is_empty()).then(|| Box::new(Self { checks, on_missing }))
+        (!checks.is_empty()).then(|| Box::new(Self { checks }))
     }
 }

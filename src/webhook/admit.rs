@@ -6,11 +6,9 @@ use std::{
 };
 
 use futures::future::OptionFuture;
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::Value;
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::review::Request;
 use crate::{
@@ -20,26 +18,26 @@ use crate::{
         sizes::SizeView,
     },
     controllers::caches::{Borrower, Lender},
-    engine::{self, Admission, Effort, Loans, Need, Outcome, Status, history, step_job},
+    engine::{self, Admission, Effort, Loans, Need, Outcome, history, step_job},
     model::{
+        budget,
         facts::{Facts, Gap, Identity, Topic},
         pod::{self, Kind},
     },
-    reload::Snapshot,
-    runtime::{SlowWork, Turn},
-    text::json::Json,
+    reload::{Live, Snapshot},
+    runtime::{Allowance, Share, SlowWork, Turn},
 };
 
-/// Half of the connections, so that admissions which wait can never crowd out the others.
-const MAX_WAITING: usize = 256;
-/// Of those, the slow admissions of one namespace.
+/// A waiting pod stays in memory. It counts as at least this much, so that at most 1,024 wait,
+/// which leaves connections for the admissions that do not.
+const BYTES_PER_WAITING_POD: usize = 64 << 10;
+const WAITING_BYTES: usize = 1024 * BYTES_PER_WAITING_POD;
+/// How many slow admissions of one namespace may wait for their turn.
 const MAX_QUEUED: usize = 64;
-/// A waiting pod stays in memory, so a large one takes several places.
-const VALUES_PER_PLACE: u32 = 1000;
 /// The API server rounds the time it has left up to a whole second, and the answer must still reach it.
-pub const MARGIN: Duration = Duration::from_millis(1200);
+const MARGIN: Duration = Duration::from_millis(1200);
 
-const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of its pods are waiting for them; try again";
+const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of its pods are waiting for them. Run the job again";
 
 pub struct Admitted<'r> {
     pub outcome: Outcome<'r>,
@@ -61,6 +59,7 @@ pub struct Settings {
     /// The namespaces in which runners may be gated.
     pub headroom: Vec<String>,
     pub require_match: bool,
+    /// How long to wait for a fact that the pod can be admitted without.
     pub fact_timeout: Duration,
     pub keeps_history: bool,
 }
@@ -68,22 +67,38 @@ pub struct Settings {
 pub struct Admitter {
     views: Views,
     settings: Settings,
-    waiting: Semaphore,
+    waiting: Allowance,
+    waiting_now: Gauge,
     slow_work: SlowWork,
 }
 
 impl Admitter {
-    pub fn new(views: Views, settings: Settings) -> Self {
+    pub fn new(views: Views, settings: Settings, registry: &mut Registry) -> Self {
+        let waiting_now = Gauge::default();
+        let help = "Admissions that are waiting for a runner, a job or their turn";
+        registry.register("admissions_waiting", help, waiting_now.clone());
         Self {
             views,
             settings,
-            waiting: Semaphore::new(MAX_WAITING),
+            waiting: Allowance::new(WAITING_BYTES, WAITING_BYTES),
+            waiting_now,
             slow_work: SlowWork::default(),
         }
     }
 
     pub fn keeps_history(&self) -> bool {
         self.settings.keeps_history
+    }
+
+    /// The rules in force, once those of the request's namespace have loaded or time has run out.
+    pub async fn rules(&self, live: &Live, request: &Request, timeout: Duration) -> Arc<Snapshot> {
+        if live.snapshot().is_loading(request.namespace())
+            && let Some(_place) = self.place(request)
+        {
+            let loaded = live.loaded(request.namespace());
+            drop(tokio::time::timeout(timeout.saturating_sub(MARGIN), loaded).await);
+        }
+        live.snapshot()
     }
 
     /// Decides on a Pod, or on the Job of a container step.
@@ -97,14 +112,22 @@ impl Admitter {
         let job_pod = (request.kind() == "Job").then(|| step_job::pod_of(&request.object));
         let pod = job_pod.as_ref().unwrap_or(&request.object);
         let deadline = started + timeout.saturating_sub(MARGIN);
-        let patience = self
-            .settings
-            .fact_timeout
-            .min(timeout.saturating_sub(MARGIN));
+        let wait = Wait {
+            request,
+            pod,
+            started,
+        };
+        let brief = deadline.min(started + self.settings.fact_timeout);
+        // A Job's controller tries again by itself, and nobody has to run a dry run again.
+        let is_cheap_to_refuse = request.is_dry_run() || pod::owning_job(&request.object).is_some();
+        let last_moment = if is_cheap_to_refuse { brief } else { deadline };
         let mut facts = self.facts(request, pod, None);
         let mut loans = self.views.lender.is_none().then(Loans::new);
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
-        let refusal = (snapshot.refusal(request.namespace())).filter(|_| Kind::of(pod).is_some());
+        let refusal = Kind::of(pod).and_then(|kind| snapshot.refusal(request.namespace(), kind));
+        // Without all the rules, no controller would remove a runner's gate.
+        let may_gate = snapshot.rules_for(request.namespace()).is_some()
+            && (self.settings.headroom.iter()).any(|name| name == request.namespace());
         let sizes = self
             .views
             .sizes
@@ -117,11 +140,7 @@ impl Admitter {
                 user_info: &request.user_info,
                 loans: loans.as_ref(),
                 require_match: self.settings.require_match,
-                headroom: self
-                    .settings
-                    .headroom
-                    .iter()
-                    .any(|name| name == request.namespace()),
+                headroom: may_gate,
                 sizes: &sizes,
                 effort,
                 now: SystemTime::now(),
@@ -143,13 +162,19 @@ impl Admitter {
                 },
             };
             if let Some(context) = context.as_ref().filter(|context| context.was_early())
-                && self.catches_up(context, request, started + patience).await
+                && self.catches_up(context, request, last_moment).await
             {
                 continue;
             }
             match decision {
                 Ok(outcome) => {
-                    let outcome = self.unless_orphaned(outcome, request, &facts);
+                    if outcome.is_refused_in_doubt()
+                        && let Some(later) = self.wait_for_more(&facts, wait, last_moment).await
+                    {
+                        facts = later;
+                        loans = self.views.lender.is_none().then(Loans::new);
+                        continue;
+                    }
                     let note = (self.settings.keeps_history)
                         .then(|| history::note(rules, admission, &outcome));
                     return Admitted {
@@ -177,7 +202,10 @@ impl Admitter {
                     .await;
                 }
                 Err(Need::Fact(topic)) => {
-                    facts = self.wait_for(topic, request, pod, started, patience).await;
+                    let is_settled = |facts: &Facts| facts.gap(topic) != Some(Gap::Pending);
+                    facts = match self.wait(wait, brief, is_settled).await {
+                        Ok(facts) | Err(facts) => facts,
+                    };
                 }
             }
         }
@@ -185,7 +213,7 @@ impl Admitter {
 
     /// A rule that has just loaded may read what its watch has yet to list.
     async fn catches_up(&self, context: &View, request: &Request, deadline: Instant) -> bool {
-        let Some(_place) = self.place(&request.object) else {
+        let Some(_place) = self.place(request) else {
             return false;
         };
         Instant::now() < deadline && timeout_at(deadline, context.catch_up()).await.is_ok()
@@ -196,45 +224,20 @@ impl Admitter {
         if self.slow_work.queued(request.namespace()) >= MAX_QUEUED {
             return None;
         }
-        let _place = self.place(&request.object)?;
+        let _place = self.place(request)?;
         timeout_at(deadline, self.slow_work.turn(request.namespace()))
             .await
             .ok()
     }
 
-    fn place(&self, object: &Value) -> Option<SemaphorePermit<'_>> {
-        self.waiting
-            .try_acquire_many(1 + count_values(object) / VALUES_PER_PLACE)
-            .ok()
-    }
-
-    /// A Job's pod is created again until it is admitted. Once its runner has gone, the rule that
-    /// refused it would be skipped for want of that runner.
-    fn unless_orphaned<'r>(
-        &self,
-        outcome: Outcome<'r>,
-        request: &Request,
-        facts: &Facts,
-    ) -> Outcome<'r> {
-        let skips_a_rule = || {
-            outcome
-                .reports
-                .iter()
-                .any(|(_, status)| matches!(status, Status::Missing(_)))
-        };
-        match facts.gap(Topic::Runner) {
-            Some(Gap::Missing(reason))
-                if self.views.runners.is_some()
-                    && pod::owning_job(&request.object).is_some_and(pod::is_step_name)
-                    && Kind::of(&request.object) == Some(Kind::Step)
-                    && skips_a_rule() =>
-            {
-                Outcome::refused(&format!(
-                    "the rules for this step need its runner, and {reason}"
-                ))
-            }
-            _ => outcome,
-        }
+    fn place(&self, request: &Request) -> Option<Place<'_>> {
+        let bytes = budget::weight(&request.object).max(BYTES_PER_WAITING_POD);
+        let share = self.waiting.take(request.namespace(), bytes, None).ok()?;
+        self.waiting_now.inc();
+        Some(Place {
+            _share: share,
+            gauge: &self.waiting_now,
+        })
     }
 
     fn facts(&self, request: &Request, pod: &Value, given_up: Option<&str>) -> Facts {
@@ -253,41 +256,75 @@ impl Admitter {
         }
     }
 
-    /// Facts in which `topic` is no longer pending. After a timeout, nothing is.
-    async fn wait_for(
+    /// Waits until the facts are `enough`. Failing that, the error has facts in which nothing is pending.
+    async fn wait(
         &self,
-        topic: Topic,
-        request: &Request,
-        pod: &Value,
-        started: Instant,
-        patience: Duration,
-    ) -> Facts {
-        let (Some(runners), Some(_place)) = (&self.views.runners, self.place(&request.object))
-        else {
-            return self.facts(request, pod, Some("at once, and there was no room to wait"));
+        wait: Wait<'_>,
+        until: Instant,
+        enough: impl Fn(&Facts) -> bool,
+    ) -> Result<Facts, Facts> {
+        let Wait {
+            request,
+            pod,
+            started,
+        } = wait;
+        let (Some(runners), Some(_place)) = (&self.views.runners, self.place(request)) else {
+            let reason = "at once, and too many pods were waiting";
+            return Err(self.facts(request, pod, Some(reason)));
         };
         let mut changes = runners.changes();
         loop {
             let facts = self.facts(request, pod, None);
-            if facts.gap(topic) != Some(Gap::Pending) {
-                return facts;
+            if enough(&facts) {
+                return Ok(facts);
             }
-            if Instant::now() >= started + patience
-                || timeout_at(started + patience, changes.changed())
-                    .await
-                    .is_err()
-            {
-                return self.facts(request, pod, Some(&format!("within {patience:?}")));
+            if Instant::now() >= until || timeout_at(until, changes.changed()).await.is_err() {
+                let reason = format!("within {:?}", until - started);
+                return Err(self.facts(request, pod, Some(&reason)));
+            }
+        }
+    }
+
+    /// Refusing a job costs more than waiting for it. Returns the facts to decide on again: once
+    /// they hold more than `so_far`, or once, with the final reasons, when time has run out.
+    async fn wait_for_more(&self, so_far: &Facts, wait: Wait<'_>, until: Instant) -> Option<Facts> {
+        let kind = Kind::of(wait.pod);
+        let topics = [Topic::RunnersNode, Topic::Job, Topic::WorkflowPod].into_iter();
+        let lacking = topics.filter(|&topic| {
+            so_far.gap(topic).is_some() && (topic != Topic::WorkflowPod || kind == Some(Kind::Step))
+        });
+        let has_more = |facts: &Facts| lacking.clone().any(|topic| facts.gap(topic).is_none());
+        let is_pending =
+            |facts: &Facts| (lacking.clone()).any(|topic| facts.gap(topic) == Some(Gap::Pending));
+        let enough = |facts: &Facts| has_more(facts) || !is_pending(facts);
+        match self.wait(wait, until, enough).await {
+            Ok(facts) => has_more(&facts).then_some(facts),
+            Err(facts) => {
+                let is_news = lacking
+                    .clone()
+                    .any(|topic| facts.gap(topic) != so_far.gap(topic));
+                is_news.then_some(facts)
             }
         }
     }
 }
 
-fn count_values(value: &Value) -> u32 {
-    1 + value
-        .items()
-        .iter()
-        .chain(value.entries().map(|(_, value)| value))
-        .map(count_values)
-        .sum::<u32>()
+/// An admission that is waiting for facts.
+#[derive(Clone, Copy)]
+struct Wait<'a> {
+    request: &'a Request,
+    pod: &'a Value,
+    started: Instant,
+}
+
+/// The right to wait.
+struct Place<'a> {
+    _share: Share,
+    gauge: &'a Gauge,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.gauge.dec();
+    }
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::rehearsal,
     reload::Snapshot,
-    rules::{self, ConfigMap, Loaded},
+    rules::{self, ConfigMap, Loaded, Privilege},
     runtime::SlowWork,
     server::Body,
     text::diagnostic::{self, Problem},
@@ -48,7 +48,8 @@ pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Re
     let is_stored = request.old_object["metadata"]["labels"][rules::LABEL] == "true"
         && config_map.has_same_text(&ConfigMap::of(&request.old_object));
     let turn = LOADING.turn(request.namespace()).await;
-    let loaded = turn.run_in_place(|| review(&config_map, &webhook.rules.snapshot()));
+    let loaded =
+        turn.run_in_place(|| review(&config_map, &webhook.rules.snapshot(), &webhook.tenants_may));
     let is_refused =
         |problem: &&Problem| problem.is_error() || (problem.is_refused() && !is_stored);
     let mut refusals = loaded.problems.iter().filter(is_refused).peekable();
@@ -74,8 +75,9 @@ pub async fn handle(State(webhook): State<Arc<Webhook>>, Body(body): Body) -> Re
 }
 
 /// Loads `config_map`, and tries it among the other rules in force.
-fn review(config_map: &ConfigMap, in_force: &Snapshot) -> Loaded {
+fn review(config_map: &ConfigMap, in_force: &Snapshot, tenants_may: &[Privilege]) -> Loaded {
     let mut loaded = rules::load_config_map(config_map);
+    loaded.confine(|namespace| in_force.is_tenant(namespace), tenants_may);
     let id = config_map.id();
     // Any rule may add the volume or container that this ConfigMap lacks, and a refusal must be certain.
     let neighbours = in_force.neighbours(&id, &config_map.namespace);

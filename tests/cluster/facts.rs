@@ -4,7 +4,7 @@ mod runners;
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Component, Podtailor, RUNNER_NAMESPACE, Runner, eventually, until};
@@ -136,89 +136,74 @@ async fn every_recording_gets_the_right_patch_and_a_forged_label_gets_none() {
     for hooks in ["hooks-0.8.1-workflow", "hooks-0.7.0-step-job"] {
         let mut forged = other.recording(hooks);
         forged["metadata"]["labels"]["runner-pod"] = json!("a");
-        let admitted = other.try_dry_run(&forged).await.unwrap();
-        assert!(
-            !admitted.object["spec"].to_string().contains("trainer")
-                && admitted.object["spec"]["template"]["metadata"]["labels"]["runner-pod"]
-                    .is_null()
-        );
-        assert!(
-            admitted.warnings[0]
-                .contains("says a, but the request came from the pod arc-runners/other"),
-            "{:?}",
-            admitted.warnings
-        );
+        match other.try_dry_run(&forged).await {
+            Ok(job) => assert!(
+                job.object["spec"]["template"]["metadata"]["labels"]["runner-pod"].is_null()
+                    && job.warnings[0]
+                        .contains("says a, but the request came from the pod arc-runners/other"),
+                "{job:?}"
+            ),
+            Err(refusal) => assert!(refusal.contains("runner is not known"), "{refusal}"),
+        }
     }
 }
 
 #[tokio::test]
-async fn a_job_that_is_reported_late_is_waited_for_and_one_that_never_is_is_not_for_ever() {
+async fn three_hundred_jobs_that_are_reported_late_all_start_and_hold_up_no_other() {
     let cluster = Cluster::start().await;
     let podtailor = Podtailor::start(&cluster).await;
     podtailor.save_rules("trainer", BY_REPOSITORY).await;
+    let late = (0..300).map(async |number| {
+        let runner = Runner::named(&format!("late-{number}")).idle();
+        runner.create(&cluster).await
+    });
+    let late: Vec<_> = stream::iter(late).buffered(8).collect().await;
+    let prompt = Runner::named("prompt").create(&cluster).await;
 
-    let late = Runner::named("late").idle().create(&cluster).await;
-    let report = async {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        late.report_job(&json!({})).await;
-    };
-    let pod = late.recording("hooks-0.8.1-workflow");
-    assert_eq!(
-        tokio::join!(late.create(&pod), report).0["spec"]["hostname"],
-        "trainer"
-    );
-
-    // While many wait, a pod that needs no job is answered before any of them.
-    let never = Runner::named("never").idle().create(&cluster).await;
-    let (needy, mut content) = (
-        never.recording("hooks-0.8.1-workflow"),
-        never.recording("hooks-0.8.1-workflow"),
-    );
-    content["spec"]["containers"][0]["image"] = json!("rust:1");
-    let answered = async || podtailor.metric("podtailor_admissions_total").await;
-    let before = answered().await;
+    let creations = late.iter().map(async |runner| {
+        (runner
+            .create(&runner.recording("hooks-0.8.1-workflow"))
+            .await)["spec"]["hostname"]
+            .take()
+    });
     let meanwhile = async {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        (
-            never.try_dry_run(&content).await.unwrap().warnings,
-            answered().await - before,
-        )
+        // Well past the 5 s after which a rule that can do without the job is skipped.
+        let reported_at = tokio::time::Instant::now() + Duration::from_secs(15);
+        let waiting = async || podtailor.metric("podtailor_admissions_waiting").await;
+        until("all the late jobs wait", async || waiting().await >= 300.0).await;
+        prompt
+            .create(&prompt.recording("hooks-0.8.1-workflow"))
+            .await;
+        assert!(waiting().await >= 300.0);
+        tokio::time::sleep_until(reported_at).await;
+        let job = json!({});
+        join_all(late.iter().map(|runner| runner.report_job(&job))).await;
     };
-    let (waited, meanwhile) = tokio::join!(
-        join_all((0..50).map(|_| never.try_dry_run(&needy))),
-        meanwhile
-    );
-    assert_eq!(meanwhile, (Vec::new(), 1.0));
-    for admitted in waited.into_iter().map(Result::unwrap) {
-        assert_eq!(
-            admitted.warnings,
-            ["rule trainer was skipped: ARC reported no job for the runner within 5s"]
-        );
-    }
+    let (hostnames, ()) = tokio::join!(join_all(creations), meanwhile);
+    assert_eq!(hostnames, vec![json!("trainer"); 300]);
+}
 
-    // The wait ends inside the API server's own deadline.
-    podtailor
-        .save_rules("trainer", &format!("{BY_REPOSITORY}  onMissing: deny\n"))
-        .await;
-    let shorten = r#"[{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 3}]"#;
-    cluster
-        .kubectl(&[
-            "patch",
-            "mutatingwebhookconfiguration",
-            "000-podtailor",
-            "--type=json",
-            "-p",
-            shorten,
-        ])
-        .await;
-    until("the pod is refused in time", async || {
-        never
-            .try_dry_run(&needy)
-            .await
-            .unwrap_err()
-            .ends_with("rule trainer: ARC reported no job for the runner within 1.8s")
-    })
-    .await;
+#[tokio::test]
+async fn a_job_that_is_never_reported_is_refused_in_time_unless_its_rule_may_be_skipped() {
+    let cluster = Cluster::start().await;
+    let values = json!({"factTimeout": "1s", "webhook": {"timeoutSeconds": 4}});
+    let podtailor = Podtailor::setup().values(values).start(&cluster).await;
+    podtailor.save_rules("trainer", BY_REPOSITORY).await;
+    let never = Runner::named("never").idle().create(&cluster).await;
+    let pod = never.recording("hooks-0.8.1-workflow");
+    let refusal = never.try_create(&pod).await.unwrap_err();
+    assert!(
+        refusal.contains("rule trainer: ARC reported no job for the runner within 2.8s")
+            && refusal.contains("Run the job again"),
+        "{refusal}"
+    );
+
+    let skipping = format!("{BY_REPOSITORY}  onMissing: skip\n");
+    podtailor.save_rules("trainer", &skipping).await;
+    assert_eq!(
+        never.try_create(&pod).await.unwrap().warnings,
+        ["rule trainer was skipped: ARC reported no job for the runner within 1s"]
+    );
 }
 
 #[tokio::test]
@@ -231,7 +216,9 @@ async fn without_the_crd_all_else_works_and_jobs_are_known_once_it_arrives() {
     podtailor
         .save_rules(
             "rules",
-            &format!("{BY_REPOSITORY}- {{name: team, inherit: {{labels: team}}}}\n"),
+            &format!(
+                "{BY_REPOSITORY}  onMissing: skip\n- {{name: team, inherit: {{labels: team}}}}\n"
+            ),
         )
         .await;
 

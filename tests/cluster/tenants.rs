@@ -1,5 +1,6 @@
 //! Teams that keep rules in their own namespaces. None of them can stop another's jobs.
 
+mod bounds;
 mod half_loaded;
 
 use std::sync::Arc;

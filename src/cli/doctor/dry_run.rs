@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::installation::Installation;
 use super::report::Finding;
 use super::{Error, registration};
+use crate::engine::RUN_AGAIN;
 
 /// The API server passes on a webhook's verdict, or its own failure to get one, only as text.
 const DENIED: &str = "denied the request";
@@ -86,6 +87,9 @@ async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, 
             format!("{subject} was refused: {}", refusal.message),
             advice_on_call(&refusal.message),
         ),
+        Err(refusal) if refusal.message.contains(RUN_AGAIN) => Finding::pass(format!(
+            "{subject} reached podtailor, whose rules need a real runner to decide on it"
+        )),
         Err(refusal) if is_from_podtailor(found, &refusal, DENIED) => Finding::warning(
             format!(
                 "podtailor was reached, and refused {subject}: {}",

@@ -6,7 +6,9 @@ use super::installation::Installation;
 use super::report::{Finding, title};
 use super::settings::Settings;
 use crate::{
-    rules::{Condition, Key, Rule, RuleSet},
+    expression::Variable,
+    model::pod::Kind,
+    rules::{Condition, Key, OnFailure, Rule, RuleSet},
     text::{diagnostic::did_you_mean, glob::Globs},
 };
 
@@ -34,10 +36,34 @@ pub fn check(found: &Installation, settings: &Settings, rules: &RuleSet) -> Vec<
     let mut findings = Vec::new();
     for rule in rules.all() {
         findings.extend(unknown_scale_sets(found, rule));
+        findings.extend(refuses_legacy_runners(found, rule));
         let used = features.iter().filter(|it| (it.is_used_by)(rule));
         findings.extend(used.filter_map(|feature| feature.check(found, settings, rule)));
     }
     findings
+}
+
+fn refuses_legacy_runners(found: &Installation, rule: &Rule) -> Option<Finding> {
+    let mut namespaces = found.runners.legacy_namespaces.iter();
+    let namespace = namespaces.find(|namespace| rule.reaches(namespace))?;
+    let is_unknown = |condition: &Condition| matches!(condition, Condition::Text(key, _) if key.needs_job() || *key == Key::ScaleSets);
+    let preconditions = rule.preconditions.iter().flat_map(|it| it.variables());
+    let needs_unknown = rule
+        .conditions()
+        .any(|(_, condition)| is_unknown(condition))
+        || (preconditions.chain(&rule.required))
+            .any(|variable| matches!(variable, Variable::Job | Variable::ScaleSet));
+    let refuses = rule.on_missing == OnFailure::Deny && !rule.is_audit() && !rule.only_validates();
+    (needs_unknown && refuses && rule.matches.takes(Kind::Workflow)).then(|| {
+        Finding::failure(
+            format!(
+                "{} needs a scale set or a job, which the legacy runners in {namespace} never \
+                 report, so it refuses their jobs",
+                title(rule)
+            ),
+            "Add `onMissing: skip` if those jobs may go without the rule, or narrow it with `match.namespaces`.",
+        )
+    })
 }
 
 fn unknown_scale_sets(found: &Installation, rule: &Rule) -> Vec<Finding> {

@@ -22,6 +22,8 @@ const RUNNER_SELECTORS: [&str; 2] = ["actions-ephemeral-runner=True", "actions-r
 pub struct Runners {
     /// Where workflow pods are expected.
     pub namespaces: Vec<Namespace>,
+    /// Those of them that have runners of ARC's legacy mode, which report no scale set and no job.
+    pub legacy_namespaces: BTreeSet<String>,
     /// Named as such, but not in the cluster.
     pub absent_namespaces: Vec<String>,
     /// By namespace and name, each with a runner pod: its template's, or else a real one.
@@ -44,6 +46,9 @@ impl Runners {
             for pod in list(Api::all(client.clone()), selector).await? {
                 found.add_scale_set_of(client, &pod).await?;
                 names.extend(pod.namespace());
+                if !pod.labels().contains_key(IS_RUNNER_LABEL) {
+                    found.legacy_namespaces.extend(pod.namespace());
+                }
             }
         }
         names.extend(found.scale_sets.keys().map(|(name, _)| name.clone()));

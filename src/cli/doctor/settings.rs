@@ -6,11 +6,14 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 
 use super::flags::Flags;
 use super::report::Finding;
+use crate::rules::Privilege;
 
 #[derive(Debug)]
 pub struct Settings {
     pub service_account: String,
     pub rules_namespaces: Vec<String>,
+    pub rules_namespace_selector: Option<String>,
+    pub tenants_may: Vec<Privilege>,
     pub runner_namespaces: Vec<String>,
     pub headroom: bool,
     pub caches: bool,
@@ -46,6 +49,12 @@ impl Settings {
         Some(Self {
             service_account: account.unwrap_or("default").into(),
             rules_namespaces: flags.list("rules-namespace"),
+            rules_namespace_selector: flags.text("rules-namespace-selector"),
+            tenants_may: flags
+                .list("tenants-may")
+                .iter()
+                .flat_map(|it| it.parse())
+                .collect(),
             runner_namespaces: flags.list("runner-namespace"),
             headroom: flags.is_on("headroom"),
             caches: flags.is_on("caches"),

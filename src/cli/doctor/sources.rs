@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::installation::Installation;
 use super::report::Finding;
+use super::settings::Settings;
 use super::{Error, generations};
 use crate::{
     rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
@@ -13,7 +14,10 @@ use crate::{
 };
 
 /// The rules that load, and what was found on the way.
-pub async fn load(found: &Installation) -> Result<(RuleSet, Vec<Finding>), Error> {
+pub async fn load(
+    found: &Installation,
+    settings: &Settings,
+) -> Result<(RuleSet, Vec<Finding>), Error> {
     let resource = ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
     let config_maps = Api::<DynamicObject>::all_with(found.client.clone(), &resource);
     let labelled = config_maps.list(&ListParams::default().labels(LABEL)).await;
@@ -28,6 +32,10 @@ pub async fn load(found: &Installation) -> Result<(RuleSet, Vec<Finding>), Error
             continue;
         }
         let mut loaded = load_config_map(&config_map);
+        loaded.confine(
+            |namespace| namespace != found.namespace,
+            &settings.tenants_may,
+        );
         loaded.problems.retain(Problem::stands_alone);
         findings.push(verdict(&config_map.id(), &loaded));
         if !loaded.is_broken() {
@@ -79,7 +87,7 @@ fn verdict(id: &str, loaded: &Loaded) -> Finding {
     if loaded.is_broken() {
         return Finding::failure(
             format!(
-                "{id} is broken, so only its last good rules, if any, are in force\n{problems}"
+                "{id} is broken. Its last good rules are in force; if it has none, the jobs in its reach are refused\n{problems}"
             ),
             "Correct the ConfigMap. `podtailor check` tries a file before it is applied.",
         );

@@ -1,12 +1,12 @@
 //! The namespaces that keep rules of their own, and whether each exists.
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
+use kube::{Api, ResourceExt};
 
 use super::installation::Installation;
 use super::report::Finding;
 use super::settings::Settings;
-use super::{Error, get};
+use super::{Error, get, list};
 
 #[derive(Default)]
 pub struct Tenants {
@@ -27,6 +27,12 @@ impl Tenants {
                 }
                 Some(_) => tenants.present.push(name),
             }
+        }
+        if let Some(selector) = &settings.rules_namespace_selector {
+            let selected = list(namespaces, selector).await?;
+            tenants
+                .present
+                .extend(selected.iter().map(ResourceExt::name_any));
         }
         tenants.present.retain(|name| *name != found.namespace);
         tenants.present.sort();

@@ -10,6 +10,7 @@ use super::{
     text::{self, STRONG, clean},
 };
 use crate::{
+    cli::tenancy::Tenancy,
     cli::{
         check,
         render::{BAD, FAINT, NOTE, count},
@@ -17,7 +18,6 @@ use crate::{
     controllers::observer::query::Search,
     engine::history::{Difference, Replayed, replay},
     model::history::Record,
-    rules::RuleSet,
 };
 
 /// For each field, and for each kind of reason.
@@ -37,9 +37,8 @@ pub struct Options {
         value_delimiter = ','
     )]
     rules: Vec<PathBuf>,
-    /// ConfigMaps of this namespace reach only its own pods, as in serve
-    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
-    rules_namespace: Vec<String>,
+    #[command(flatten)]
+    tenancy: Tenancy,
     /// Exit with 1 if a job would be denied; or if a job would be changed or denied. Also if a job is unknown, or if there are no jobs
     #[arg(long, value_name = "RESULT")]
     fail_on: Option<FailOn>,
@@ -114,10 +113,9 @@ struct Tally {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<bool> {
-    let Some(loaded) = check::load(&options.rules) else {
+    let Some(rules) = check::load(&options.rules, &options.tenancy) else {
         return Ok(false);
     };
-    let rules = RuleSet::new(&loaded.groups, &options.rules_namespace);
     let filter = options.selection.filter(Some(DAY));
     let (period, mut tally) = (period(&filter), Tally::default());
     let search = Search {

@@ -4,7 +4,9 @@ use std::{path::PathBuf, time::Duration};
 
 use super::logging;
 use crate::{
+    cli::tenancy::Tenancy,
     controllers::{certificates, headroom},
+    model::{quantity::Quantity, sizing::Resource},
     server,
 };
 
@@ -22,14 +24,8 @@ pub struct Options {
     /// podtailor's own namespace, whose rules reach every pod. With --rules, giving it connects to the cluster [default: the pod's, or the kubeconfig's]
     #[arg(long, env = "PODTAILOR_NAMESPACE")]
     pub namespace: Option<String>,
-    /// Also take rules from this namespace, for its own pods alone
-    #[arg(
-        long,
-        env = "PODTAILOR_RULES_NAMESPACE",
-        value_name = "NAMESPACE",
-        value_delimiter = ','
-    )]
-    pub rules_namespace: Vec<String>,
+    #[command(flatten)]
+    pub tenancy: Tenancy,
     /// Treat every namespace with these labels as a --rules-namespace, for example `podtailor.dev/tenant=true`
     #[arg(
         long,
@@ -39,7 +35,10 @@ pub struct Options {
     )]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub rules_namespace_selector: Option<String>,
-    /// A namespace of runners, in which --headroom and --caches work
+    /// The memory that all tenants' rules may take together
+    #[arg(long, env = "PODTAILOR_TENANTS_MEMORY", value_name = "QUANTITY", default_value = "96Mi", value_parser = bytes)]
+    pub tenants_memory: usize,
+    /// A namespace of runners, in which --headroom, --caches and --busy-runners work
     #[arg(
         long,
         env = "PODTAILOR_RUNNER_NAMESPACE",
@@ -61,7 +60,7 @@ pub struct Options {
     /// Refuse a workflow pod that no rule matches
     #[arg(long, env = "PODTAILOR_REQUIRE_MATCH", value_parser = clap::builder::BoolishValueParser::new())]
     pub require_match: bool,
-    /// How long an admission may wait for a runner or job that a rule needs
+    /// How long an admission waits for a runner or job that it can do without
     #[arg(long, env = "PODTAILOR_FACT_TIMEOUT", value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
     pub fact_timeout: Duration,
     /// The ConfigMap in which last good rules outlive the process
@@ -86,4 +85,10 @@ pub struct Options {
     pub server: server::Options,
     #[command(flatten)]
     pub certificates: certificates::Options,
+}
+
+fn bytes(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<Quantity>().ok();
+    let bytes = bytes.and_then(|size| usize::try_from(Resource::Memory.amount(size)).ok());
+    bytes.ok_or("give a quantity, such as 96Mi")
 }

@@ -101,10 +101,6 @@ fn what_is_likely_wrong_is_warned_of() {
         Severity::Warning,
         &[
             (
-                "{name: r, match: {repositories: acme/*}, deny: no entry}".into(),
-                "onMissing: deny",
-            ),
-            (
                 "{name: r, match: {scaleSets: gpu_large}}".into(),
                 "into `-`",
             ),

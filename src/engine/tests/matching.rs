@@ -161,7 +161,8 @@ fn a_missing_fact_skips_or_denies_only_when_all_else_matches() {
         "ownedByRunner: true",
         "mutate: {patchStrategicMerge: {spec: {hostname: '${{ scaleSet }}'}}}",
     ] {
-        assert!(seen(needs).warns("rule r was skipped: no "), "{needs}");
+        let skipped = seen(&format!("{needs}, onMissing: skip"));
+        assert!(skipped.warns("rule r was skipped: no "), "{needs}");
         assert!(
             seen(&format!("{needs}, onMissing: deny"))
                 .denial()

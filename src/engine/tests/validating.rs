@@ -63,7 +63,10 @@ fn a_validation_that_lacks_a_fact_refuses_only_if_it_needs_it() {
     assert!(seen("builder", DEPLOYER).result.is_ok());
     assert_eq!(
         seen("deployer", DEPLOYER).denial(),
-        "rule v: a validation cannot be decided: no job was given"
+        format!(
+            "rule v: a validation cannot be decided: no job was given. {}",
+            engine::RUN_AGAIN
+        )
     );
     let skipped = seen("deployer", &format!("onMissing: skip, {DEPLOYER}"));
     assert!(skipped.result.is_ok() && skipped.warns("no job was given"));

@@ -11,6 +11,8 @@ pub enum Error {
     NullVariable(String),
     #[error("a `context` entry has no value: {0}")]
     NotFound(&'static str),
+    #[error("a `context` entry needs the pod's {0}, which is not known yet. Run the job again")]
+    Unknown(&'static str),
     #[error(transparent)]
     Unread(#[from] Unread),
     #[error(transparent)]

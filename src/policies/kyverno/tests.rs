@@ -40,6 +40,7 @@ fn compile(rule: Value) -> Result<Rule, String> {
 fn apply(rule: &Rule, pod: &mut Value, user_info: &Value) -> Result<Verdict, Error> {
     let original = pod.clone();
     let request = Request {
+        without_tenants: None,
         namespace: "ci",
         user_info,
         original: &original,

@@ -1,6 +1,9 @@
 //! The watches that rules come from.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
 
 use futures::{
     StreamExt,
@@ -13,18 +16,24 @@ use super::Tenants;
 use crate::{
     cluster::{
         Cluster,
-        store::{self, ByName, Change, Scope, Source, Store, Trim, Unlisted},
+        store::{self, Change, Scope, Source, Store, Trim, Unlisted},
     },
     reload::source::FAIL_CLOSED,
     rules::ConfigMap,
+    runtime::{Allowance, Full, Share},
     text::json::Json,
 };
 
-#[derive(Debug, PartialEq)]
+/// The watch holds each ConfigMap's text, whether or not its rules load.
+static TENANTS_TEXT: LazyLock<Allowance> = LazyLock::new(|| Allowance::new(24 << 20, 12 << 20));
+
+#[derive(Debug, Default, PartialEq)]
 pub struct RulesConfigMap {
     pub uid: String,
     pub text: Arc<ConfigMap>,
     pub fails_closed: bool,
+    /// The limit for which the text was not kept.
+    pub too_large: Option<Full>,
 }
 
 impl Trim for RulesConfigMap {
@@ -34,13 +43,47 @@ impl Trim for RulesConfigMap {
 
     fn trim(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
-        // A misspelt `true` must not open what was meant to be closed.
         let fail_closed = metadata["annotations"][FAIL_CLOSED].as_str();
         Some(Self {
             uid: metadata["uid"].text().to_owned(),
             text: ConfigMap::of(object).into(),
-            fails_closed: fail_closed.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
+            fails_closed: fail_closed.is_none_or(|value| !value.eq_ignore_ascii_case("false")),
+            too_large: None,
         })
+    }
+}
+
+/// A tenant's, whose text is kept only while there is room for it.
+#[derive(Clone)]
+struct TenantsConfigMap(Arc<RulesConfigMap>, Option<Arc<Share>>);
+
+impl PartialEq for TenantsConfigMap {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Trim for TenantsConfigMap {
+    const WATCH: &'static str = RulesConfigMap::WATCH;
+    const SOURCE: Source = RulesConfigMap::SOURCE;
+
+    fn trim(object: &Value) -> Option<Self> {
+        let mut kept = RulesConfigMap::trim(object)?;
+        let bytes = (kept.text.data.iter()).map(|(key, text)| 64 + key.len() + text.len());
+        let share = TENANTS_TEXT.take(&kept.text.namespace, bytes.sum(), None);
+        if let Err(full) = share {
+            Arc::make_mut(&mut kept.text).data.clear();
+            kept.too_large = Some(full);
+        }
+        Some(Self(kept.into(), share.ok().map(Arc::new)))
+    }
+
+    /// A new list must not lose a text for want of room for a second copy.
+    fn carry_over(&mut self, before: &Self) {
+        let is_same = self.0.text.resource_version == before.0.text.resource_version;
+        if is_same && self.1.is_none() {
+            *self = before.clone();
+        }
     }
 }
 
@@ -80,7 +123,7 @@ pub struct Inputs {
     pub own_namespace: String,
     /// A watch of its own, so that no tenant's ConfigMaps stand before the operator's in a list.
     operator: Store<RulesConfigMap>,
-    tenants: Store<RulesConfigMap>,
+    tenants: Store<TenantsConfigMap>,
     named: Vec<String>,
     selected: Option<Store<Selected>>,
 }
@@ -100,12 +143,7 @@ impl Inputs {
     }
 
     pub fn changes(&self) -> BoxStream<'static, Input> {
-        let edit = |change: Change<_>| Input::Edit(change.key.namespace);
-        let mut all = Vec::new();
-        for store in [&self.operator, &self.tenants] {
-            all.push(store.changes().map(edit).boxed());
-            all.push(store.health_changes().map(|()| Input::Coverage).boxed());
-        }
+        let mut all = vec![inputs_of(&self.operator), inputs_of(&self.tenants)];
         if let Some(store) = &self.selected {
             let changes = stream::select(store.changes().map(drop), store.health_changes());
             all.push(changes.map(|()| Input::Coverage).boxed());
@@ -125,15 +163,23 @@ impl Inputs {
         Some(tenants)
     }
 
-    pub fn list(&self, namespace: &str) -> Result<ByName<RulesConfigMap>, Unlisted> {
-        let is_own = namespace == self.own_namespace;
-        let store = if is_own {
-            &self.operator
-        } else {
-            &self.tenants
-        };
-        store
-            .check(namespace)
-            .map(|()| store.in_namespace(namespace))
+    pub fn list(&self, namespace: &str) -> Result<Vec<Arc<RulesConfigMap>>, Unlisted> {
+        if namespace == self.own_namespace {
+            self.operator.check(namespace)?;
+            return Ok(self
+                .operator
+                .in_namespace(namespace)
+                .values()
+                .cloned()
+                .collect());
+        }
+        self.tenants.check(namespace)?;
+        let listed = self.tenants.in_namespace(namespace);
+        Ok(listed.values().map(|kept| kept.0.clone()).collect())
     }
+}
+
+fn inputs_of<T: Trim>(store: &Store<T>) -> BoxStream<'static, Input> {
+    let edits = (store.changes()).map(|change: Change<T>| Input::Edit(change.key.namespace));
+    stream::select(edits, store.health_changes().map(|()| Input::Coverage)).boxed()
 }

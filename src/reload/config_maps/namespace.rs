@@ -4,19 +4,45 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tracing::{error, info};
 
-use super::inputs::RulesConfigMap;
+use super::{Tenants, inputs::RulesConfigMap};
 use crate::{
     cluster::events::{self, Events},
     reload::{
         Source,
         last_good::{Stored, is_newer},
     },
-    rules::{self, ConfigMap, Loaded},
-    runtime::SlowWork,
+    rules::{self, ConfigMap, Loaded, Privilege},
+    runtime::{Allowance, Full, Share, SlowWork},
+    text::diagnostic::Problem,
 };
 
 /// What the rules of one tenant may hold together: as much as one ConfigMap's may.
-pub const TENANT_MEMORY: usize = 48 << 20;
+const TENANT_MEMORY: usize = 48 << 20;
+
+/// What a tenant's rules may do, and the memory that all tenants share.
+#[derive(Clone)]
+pub struct Bounds {
+    may: Arc<[Privilege]>,
+    memory: Allowance,
+}
+
+impl Bounds {
+    pub fn new(tenants: &Tenants) -> Self {
+        Self {
+            may: tenants.may.as_slice().into(),
+            memory: Allowance::new(tenants.memory, TENANT_MEMORY),
+        }
+    }
+
+    /// Whether `entry` is out of force only for want of memory, of which there is now enough.
+    pub fn now_fits(&self, entry: &Entry) -> bool {
+        (entry.needs_memory).is_some_and(|bytes| self.take(entry, bytes).is_ok())
+    }
+
+    fn take(&self, entry: &Entry, bytes: usize) -> Result<Share, Full> {
+        (self.memory).take(&entry.seen.text.namespace, bytes, entry.memory.as_deref())
+    }
+}
 
 /// By UID: a ConfigMap that is deleted and made again has no last good rules.
 pub type Entries = BTreeMap<String, Arc<Entry>>;
@@ -27,8 +53,8 @@ pub struct Entry {
     /// The text of the rules in force.
     pub good: Option<Arc<ConfigMap>>,
     pub source: Arc<Source>,
-    /// What the rules in force hold.
-    memory: usize,
+    /// What the rules in force hold, if they are a tenant's.
+    memory: Option<Arc<Share>>,
     /// What the present text would hold, if that alone is why it is not in force.
     needs_memory: Option<usize>,
     /// The version of a stored text that does not load either, so that it is tried only once.
@@ -40,23 +66,18 @@ pub struct Loader {
     pub pool: SlowWork,
     pub events: Events,
     pub stored: Option<Arc<Stored>>,
-    /// The memory that its rules may still take.
-    pub room: usize,
+    /// `None` for the operator's namespace.
+    pub bounds: Option<Bounds>,
 }
 
 impl Loader {
-    pub async fn load(mut self, mut entries: Entries, listed: Vec<Arc<RulesConfigMap>>) -> Entries {
+    pub async fn load(self, mut entries: Entries, listed: Vec<Arc<RulesConfigMap>>) -> Entries {
         let mut present: Vec<_> = (listed.into_iter())
             .map(|config_map| (entries.remove(&config_map.uid), config_map))
             .collect();
         for gone in entries.into_values() {
             info!(source = gone.source.id, "rules removed");
         }
-        let in_use = present
-            .iter()
-            .flat_map(|(entry, _)| entry)
-            .map(|entry| entry.memory);
-        self.room = self.room.saturating_sub(in_use.sum());
         // In the order of the edits, so that a new replica runs out of room where the others did.
         present.sort_by_cached_key(|(_, config_map)| config_map.text.version());
         let mut entries = Entries::new();
@@ -75,7 +96,7 @@ impl Loader {
         entries
     }
 
-    async fn update(&mut self, before: Option<&Entry>, seen: Arc<RulesConfigMap>) -> Entry {
+    async fn update(&self, before: Option<&Entry>, seen: Arc<RulesConfigMap>) -> Entry {
         let text = &seen.text;
         let mut entry = before.cloned().unwrap_or_else(|| Entry {
             seen: seen.clone(),
@@ -85,14 +106,14 @@ impl Loader {
                 namespace: Some(text.namespace.clone()),
                 ..Source::default()
             }),
-            memory: 0,
+            memory: None,
             needs_memory: None,
             unusable_version: None,
         });
-        let is_edit = before.is_none_or(|before| !before.seen.text.has_same_text(text));
-        let now_fits = entry
-            .needs_memory
-            .is_some_and(|memory| self.fits(&entry, memory));
+        let is_edit = before.is_none_or(|before| {
+            !before.seen.text.has_same_text(text) || before.seen.too_large != seen.too_large
+        });
+        let now_fits = (self.bounds.as_ref()).is_some_and(|bounds| bounds.now_fits(&entry));
         let source = Arc::make_mut(&mut entry.source);
         (source.resource_version, source.fails_closed) = (Some(text.version()), seen.fails_closed);
         entry.seen = seen;
@@ -107,18 +128,29 @@ impl Loader {
         entry
     }
 
-    async fn take_edit(&mut self, entry: &mut Entry) {
-        let text = entry.seen.text.clone();
-        let loaded = self.compile(&text).await;
-        let (memory, fits) = (loaded.memory, self.fits(entry, loaded.memory));
-        entry.needs_memory = (!fits && !loaded.is_broken()).then_some(memory);
+    async fn take_edit(&self, entry: &mut Entry) {
+        let seen = entry.seen.clone();
+        let text = &seen.text;
+        let mut about = events::reference("ConfigMap", &text.namespace, &text.name, &seen.uid);
+        about.resource_version = Some(text.resource_version.clone());
+        let (loaded, left_out) = self.compile(text).await;
+        entry.needs_memory = None;
+        let too_large = if let Some(full) = seen.too_large {
+            Some(too_large(
+                full,
+                "of text; remove some, and save this ConfigMap again",
+            ))
+        } else if !loaded.is_broken()
+            && let Err(full) = self.charge(entry, loaded.memory)
+        {
+            entry.needs_memory = Some(loaded.memory);
+            Some(too_large(full, "of memory; remove some rules"))
+        } else {
+            None
+        };
         let source = Arc::make_mut(&mut entry.source);
-        if entry.needs_memory.is_some() {
-            let problem = format!(
-                "ConfigMap {}: with these, the rules of the namespace would take more than {} MiB of memory; remove some rules",
-                source.id,
-                TENANT_MEMORY >> 20
-            );
+        if let Some(cause) = too_large {
+            let problem = format!("ConfigMap {}: {cause}", source.id);
             error!(
                 source = source.id,
                 problem, "rules are too large; the last good ones stay in force"
@@ -127,19 +159,17 @@ impl Loader {
         } else {
             source.take(loaded);
         }
-        match &source.problem {
-            None => self.charge(entry, memory),
-            Some(problem) => {
-                let uid = &entry.seen.uid;
-                let mut about = events::reference("ConfigMap", &text.namespace, &text.name, uid);
-                about.resource_version = Some(text.resource_version.clone());
-                self.events.warn(&about, "RulesBroken", problem);
-            }
+        if let Some(problem) = &source.problem {
+            return self.events.warn(&about, "RulesBroken", problem);
+        }
+        for problem in left_out {
+            let rule = problem.fault.rule.as_deref().unwrap_or_default();
+            (self.events).warn(&about, "RuleLeftOut", &format!("rule {rule}: {problem}"));
         }
     }
 
     /// Serves the newest good text that any replica has seen.
-    async fn take_stored(&mut self, entry: &mut Entry) {
+    async fn take_stored(&self, entry: &mut Entry) {
         let stored = self
             .stored
             .as_ref()
@@ -149,8 +179,8 @@ impl Loader {
         }) else {
             return;
         };
-        let loaded = self.compile(&text).await;
-        if loaded.is_broken() || !self.fits(entry, loaded.memory) {
+        let (loaded, _) = self.compile(&text).await;
+        if loaded.is_broken() || self.charge(entry, loaded.memory).is_err() {
             entry.unusable_version = Some(text.version());
             return;
         }
@@ -159,28 +189,36 @@ impl Loader {
             version = text.resource_version,
             "serving the stored last good rules"
         );
-        self.charge(entry, loaded.memory);
         Arc::make_mut(&mut entry.source).groups = Some(loaded.groups.into());
         entry.good = Some(text);
     }
 
-    async fn compile(&self, text: &Arc<ConfigMap>) -> Loaded {
+    /// The rules, and why each that a tenant may not have was left out.
+    async fn compile(&self, text: &Arc<ConfigMap>) -> (Loaded, Vec<Problem>) {
         let text = text.clone();
         let work = move || rules::load_config_map(&text);
-        self.pool.run(&self.namespace, work).await
+        let mut loaded = self.pool.run(&self.namespace, work).await;
+        let left_out = (self.bounds.as_ref()).map(|bounds| loaded.confine(|_| true, &bounds.may));
+        (loaded, left_out.unwrap_or_default())
     }
 
-    fn fits(&self, entry: &Entry, memory: usize) -> bool {
-        memory <= self.room.saturating_add(entry.memory)
+    fn charge(&self, entry: &mut Entry, bytes: usize) -> Result<(), Full> {
+        if let Some(bounds) = &self.bounds {
+            entry.memory = Some(bounds.take(entry, bytes)?.into());
+        }
+        Ok(())
     }
+}
 
-    fn charge(&mut self, entry: &mut Entry, memory: usize) {
-        self.room = self
-            .room
-            .saturating_add(entry.memory)
-            .saturating_sub(memory);
-        entry.memory = memory;
-    }
+fn too_large(full: Full, of_what: &str) -> String {
+    let (whose, bytes) = match full {
+        Full::Namespace(bytes) => ("the rules of the namespace would pass", bytes),
+        Full::All(bytes) => (
+            "the namespace would pass its part of what all tenants share, which is",
+            bytes,
+        ),
+    };
+    format!("with these, {whose} {} MiB {of_what}", bytes >> 20)
 }
 
 #[cfg(test)]
@@ -201,20 +239,24 @@ mod tests {
         Arc::new(RulesConfigMap {
             uid: name.into(),
             text: text.into(),
-            fails_closed: false,
+            ..RulesConfigMap::default()
         })
     }
 
     const RULES: &str =
         "rules: [{name: a, preconditions: [\"env.A.matches('a+')\"], deny: no way}]";
 
-    async fn load(room: usize, entries: Entries, listed: &[&Arc<RulesConfigMap>]) -> Entries {
+    async fn load(
+        bounds: Option<&Bounds>,
+        entries: Entries,
+        listed: &[&Arc<RulesConfigMap>],
+    ) -> Entries {
         let loader = Loader {
             namespace: "team".into(),
             pool: SlowWork::default(),
             events: Events::start(Client::new(Router::new(), "team"), &Tasks::default()),
             stored: None,
-            room,
+            bounds: bounds.cloned(),
         };
         loader
             .load(entries, listed.iter().copied().cloned().collect())
@@ -224,15 +266,10 @@ mod tests {
     #[tokio::test]
     async fn only_a_text_that_changed_is_compiled_again() {
         let listed = ["same", "relabelled", "edited"].map(|name| config_map(name, 1, RULES));
-        let before = load(usize::MAX, Entries::new(), &listed.each_ref()).await;
+        let before = load(None, Entries::new(), &listed.each_ref()).await;
         let relabelled = config_map("relabelled", 2, RULES);
         let edited = config_map("edited", 3, &RULES.replace("no way", "never"));
-        let after = load(
-            usize::MAX,
-            before.clone(),
-            &[&listed[0], &relabelled, &edited],
-        )
-        .await;
+        let after = load(None, before.clone(), &[&listed[0], &relabelled, &edited]).await;
         let is_reused = |name: &str| {
             let [old, new] = [&before, &after].map(|entries| entries[name].source.groups.clone());
             Arc::ptr_eq(&old.unwrap(), &new.unwrap())
@@ -247,7 +284,10 @@ mod tests {
     #[tokio::test]
     async fn the_latest_edit_is_the_one_that_passes_the_limit_and_it_loads_once_there_is_room() {
         let (newer, older) = (config_map("a", 2, RULES), config_map("b", 1, RULES));
-        let room = rules::load_config_map(&older.text).memory * 3 / 2;
+        let room = Some(&Bounds {
+            may: Arc::default(),
+            memory: Allowance::new(1 << 30, rules::load_config_map(&older.text).memory * 3 / 2),
+        });
         let full = load(room, Entries::new(), &[&newer, &older]).await;
         assert_eq!(full["b"].source.problem, None);
         assert!(

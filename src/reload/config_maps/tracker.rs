@@ -20,7 +20,7 @@ use tracing::{info, warn};
 
 use super::{
     inputs::{Input, Inputs, RulesConfigMap},
-    namespace::{Entries, Loader, TENANT_MEMORY},
+    namespace::{Bounds, Entries, Loader},
 };
 use crate::{
     cluster::{Cluster, client::explain, events::Events, store::Unlisted},
@@ -41,14 +41,18 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 const PAUSE_CREDIT: Duration = Duration::from_secs(3);
 /// How long a tenant's first list may take before its last good rules serve.
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a new replica holds back its readiness for tenants' rules, so that their pods need not wait.
+const READINESS_PATIENCE: Duration = Duration::from_secs(15);
 /// Inputs that are taken together.
 const BATCH: usize = 1024;
 
 pub struct Tracker {
     inputs: Inputs,
+    bounds: Bounds,
     live: Live,
     events: Events,
-    /// The operator has a pool of its own, which no number of tenants can fill.
+    /// The operator has a pool of its own, which no number of tenants can fill. A load may hold
+    /// tens of MiB before it is charged, so the tenants' pool is small.
     pools: [SlowWork; 2],
     /// The operator's, and the tenants' once they are known.
     namespaces: BTreeMap<String, Namespace>,
@@ -70,12 +74,13 @@ struct Namespace {
 type Load = BoxFuture<'static, (String, Entries, Availability)>;
 
 impl Tracker {
-    pub fn new(cluster: &Cluster, inputs: Inputs, live: Live) -> Self {
+    pub fn new(cluster: &Cluster, inputs: Inputs, bounds: Bounds, live: Live) -> Self {
         Self {
             inputs,
+            bounds,
             live,
             events: cluster.events.clone(),
-            pools: [SlowWork::new(1), SlowWork::default()],
+            pools: [SlowWork::new(1), SlowWork::new(2)],
             namespaces: BTreeMap::new(),
             outdated: BTreeSet::new(),
             busy: BTreeSet::new(),
@@ -91,6 +96,9 @@ impl Tracker {
         let (mut sync, mut schedule) = (pin!(Fuse::terminated()), Schedule::new());
         let (mut next_publication, mut is_unpublished) = (Instant::now(), false);
         let (mut pauses, mut list_deadline) = (PauseDebt::new(PAUSE_CREDIT), None);
+        // When the replica becomes ready even with some tenants loading, once it has the operator's rules.
+        let mut ready_at = None;
+        let mut ready = Some(ready);
         self.follow_tenants(&mut list_deadline);
         loop {
             loads.extend(self.start_loads());
@@ -117,8 +125,11 @@ impl Tracker {
                 () = sleep_until(next_publication), if is_unpublished => {
                     let started = Instant::now();
                     if block_in_place(|| self.publish()) {
-                        ready.open();
+                        let now = Instant::now();
+                        let latest = ready_at.unwrap_or(now + READINESS_PATIENCE);
+                        ready_at = Some(if self.is_loading() { latest } else { now });
                     }
+                    self.retry_what_now_fits();
                     let wait = pauses.add(LONGEST_PAUSE.min(started.elapsed() * PAUSE_FACTOR));
                     next_publication = Instant::now() + wait;
                     for name in loaded.drain(..) {
@@ -126,6 +137,9 @@ impl Tracker {
                     }
                     is_unpublished = false;
                     schedule.changed();
+                }
+                () = sleep_until(ready_at.unwrap_or(next_publication)), if ready_at.is_some() && ready.is_some() => {
+                    ready.take().inspect(Gate::open);
                 }
                 () = sleep_until(schedule.due()), if sync.is_terminated() => {
                     // The first sync only reads, so that a store which refuses writes still serves.
@@ -179,6 +193,17 @@ impl Tracker {
         has_changed
     }
 
+    fn is_loading(&self) -> bool {
+        let mut namespaces = self.namespaces.values();
+        namespaces.any(|namespace| namespace.availability == Availability::Loading)
+    }
+
+    /// One tenant's edit may have freed the memory that another's rules wait for.
+    fn retry_what_now_fits(&mut self) {
+        let bounds = self.bounds.clone();
+        self.reload_where(|it| it.entries.values().any(|entry| bounds.now_fits(entry)));
+    }
+
     fn reload_where(&mut self, test: impl Fn(&Namespace) -> bool) {
         let chosen = self
             .namespaces
@@ -201,7 +226,7 @@ impl Tracker {
         let namespace = self.namespaces.get(&name)?;
         let is_tenant = name != self.inputs.own_namespace;
         let (listed, mut availability) = match self.inputs.list(&name) {
-            Ok(listed) => (listed.values().cloned().collect(), Availability::Loaded),
+            Ok(listed) => (listed, Availability::Loaded),
             Err(_) if !is_tenant => return None,
             Err(Unlisted::NotYet(_)) if namespace.joined.elapsed() < LIST_PATIENCE => return None,
             Err(cause) => restore(self.stored.as_ref()?, &name, &cause),
@@ -211,7 +236,7 @@ impl Tracker {
             pool: self.pools[usize::from(is_tenant)].clone(),
             events: self.events.clone(),
             stored: self.stored.clone(),
-            room: if is_tenant { TENANT_MEMORY } else { usize::MAX },
+            bounds: is_tenant.then(|| self.bounds.clone()),
         };
         let (entries, is_first) = (
             namespace.entries.clone(),
@@ -318,7 +343,7 @@ fn restore(
         Arc::new(RulesConfigMap {
             uid: uid.clone(),
             text: text.clone(),
-            fails_closed: false,
+            ..RulesConfigMap::default()
         })
     });
     let texts: Vec<_> = texts.collect();

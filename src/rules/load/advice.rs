@@ -1,15 +1,14 @@
 //! Warnings about rules that work, and are likely not what their author wants.
 
 use crate::{
-    expression::Variable,
-    rules::{Action, Condition, Definition, HostPorts},
+    rules::{Action, Definition, HostPorts},
     text::{
         diagnostic::{Fault, Faults},
-        yaml::{Node, Trail},
+        yaml::Trail,
     },
 };
 
-pub fn give(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Faults) {
+pub fn give(rule: &Definition, at: &Trail<'_>, faults: &mut Faults) {
     for action in &rule.actions {
         match action {
             Action::Inherit(inherit)
@@ -32,21 +31,4 @@ pub fn give(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Faults)
             _ => {}
         }
     }
-    if node.get("deny").is_some()
-        && node.get("onMissing").is_none()
-        && !rule.is_audit()
-        && needs_job(rule)
-    {
-        let message = "a job that ARC reports late, or never, escapes this `deny`";
-        faults.push(Fault::warning(&at.key("deny"), message).at_key().advise(
-            "add `onMissing: deny` to refuse such a job, or `onMissing: skip` to let it run",
-        ));
-    }
-}
-
-fn needs_job(rule: &Definition) -> bool {
-    let mut conditions = rule.conditions();
-    let mut preconditions = rule.preconditions.iter();
-    conditions.any(|(_, condition)| matches!(condition, Condition::Text(key, _) if key.needs_job()))
-        || preconditions.any(|precondition| precondition.variables().contains(&Variable::Job))
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{
     advice,
-    spec::{HostPorts, OneOrMany, Placement, RuleSpec},
+    spec::{HostPorts, OnFailure, OneOrMany, Placement, RuleSpec},
     stage,
 };
 use crate::{
@@ -16,8 +16,8 @@ use crate::{
         schema::{Dialect, Reader, Shape},
     },
     rules::{
-        Action, Definition, Fingerprint, Headroom, Inherit, Matcher, Phrase, Sizing, Validations,
-        caches,
+        Action, Condition, Definition, Fingerprint, Headroom, Inherit, Matcher, Phrase, Sizing,
+        Validations, caches,
     },
     text::{
         diagnostic::{Fault, Faults},
@@ -40,6 +40,7 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
         ..Dialect::POD
     };
     let mut compiler = Compiler::new(dialect, faults);
+    let names_pods = (spec.matches.as_ref()).is_some_and(|matches| matches.pods.is_some());
     let mut rule = selection(&mut spec, &mut compiler, at);
     rule.caches = caches::compile(
         std::mem::take(&mut spec.caches),
@@ -48,7 +49,6 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
     );
     rule.validations = Validations::compile(
         std::mem::take(&mut spec.validations),
-        spec.on_missing,
         &mut compiler,
         &at.key("validations"),
     );
@@ -69,21 +69,45 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
     rule.priority = spec.priority.unwrap_or(rule.priority);
     rule.mode = spec.mode.unwrap_or(rule.mode);
     rule.on_error = spec.on_error.unwrap_or(rule.on_error);
-    rule.on_missing = spec.on_missing.unwrap_or(rule.on_missing);
     if let Some(headroom) = spec.headroom {
         rule.placement.get_or_insert(Placement::SameNode);
         rule.headroom = Some(Headroom::compile(headroom, &rule, node, at, faults).into());
     }
     stage::check(&rule, node, at, faults);
-    advice::give(&rule, node, at, faults);
+    advice::give(&rule, at, faults);
     if let Some(message) = deny {
         rule.actions = vec![Action::Deny(message)];
         rule.required.clear();
         rule.placement = None;
     }
+    rule.on_missing = spec.on_missing.unwrap_or(if only_saves(&rule) {
+        OnFailure::Skip
+    } else {
+        OnFailure::Deny
+    });
+    if !names_pods {
+        judge_steps_too(&mut rule);
+    }
     let name = spec.name?;
     check_name(&name, &at.key("name"), faults);
     Some((name, rule))
+}
+
+/// Whether a job that goes without the rule loses only time or money.
+fn only_saves(rule: &Definition) -> bool {
+    let saves = |action: &Action| matches!(action, Action::MountCaches | Action::Sizing(_));
+    rule.actions.iter().all(saves) && rule.validations.is_none() && rule.placement.is_none()
+}
+
+/// A job could otherwise get round a restriction by doing its work in a container step.
+fn judge_steps_too(rule: &mut Definition) {
+    if !rule.denies() && rule.validations.is_none() {
+        return;
+    }
+    rule.spares_steps = !rule.denies();
+    if let Some(Condition::Pods(kinds)) = rule.matches.conditions.first_mut() {
+        kinds.push(Kind::Step);
+    }
 }
 
 /// A rule that has its `match`, `exclude` and `preconditions`, and does nothing yet.

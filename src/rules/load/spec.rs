@@ -63,7 +63,7 @@ pub struct RuleSpec {
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,
-    /// What to do when the rule needs a runner or job that cannot be found. The default is `skip`, but `deny` for `validations`.
+    /// What to do when the rule needs a runner or job that cannot be found. The default is `deny`, but `skip` for a rule with nothing but `caches` or `sizing`.
     pub on_missing: Option<OnFailure>,
     /// Pass Pod fields that this build does not know.
     #[serde(default)]
@@ -75,7 +75,7 @@ pub struct RuleSpec {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Match")]
 pub struct MatchSpec {
-    /// In `match`, the default is `workflow`.
+    /// In `match`, the default is `workflow`, and `deny` and `validations` then judge steps too.
     pub pods: Option<OneOrMany<Kind>>,
     /// The pod's namespace.
     pub namespaces: Option<OneOrMany<String>>,

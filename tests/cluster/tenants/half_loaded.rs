@@ -30,6 +30,7 @@ async fn a_controller_leaves_a_namespace_alone_until_its_rules_are_known() {
         "headroom": {"enabled": true},
         "runnerNamespaces": [RUNNER_NAMESPACE, "ruleless"],
         "rulesNamespaces": [RUNNER_NAMESPACE],
+        "tenantsMay": ["headroom"],
         // The runners are created while no replica is up.
         "webhook": {"runnerFailurePolicy": "Ignore"},
     });

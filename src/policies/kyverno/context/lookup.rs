@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::{context::Read, facts::Topic},
+    model::{context::Read, facts::Topic, pod::Kind},
     policies::{
         kyverno::{error::Error, scope::Scope, template::Template, value},
         source::{Loaded, Source},
@@ -130,10 +130,14 @@ impl Lookup {
             name.render(scope)
                 .map(|name| value::text(&name).into_owned())
         };
+        // Such a pod has a runner and a job, so a `default` must not stand in for one that is late.
+        let is_hook_pod = Kind::of(request.original).is_some_and(|kind| !kind.is_runner());
         let runner = |named: &Named| {
-            let runner = request
-                .runner
-                .ok_or(Error::NotFound("the pod's runner is not known"))?;
+            let runner = request.runner.ok_or(if is_hook_pod {
+                Error::Unknown("runner")
+            } else {
+                Error::NotFound("the pod has no runner")
+            })?;
             let is_runner = render(&named.namespace)? == request.namespace
                 && runner["metadata"]["name"] == render(&named.name)?;
             is_runner.then_some(runner).ok_or(Error::NotFound(
@@ -155,6 +159,9 @@ impl Lookup {
                     .copy(&*found.ok_or(Error::NotFound("its ConfigMap does not exist"))?)?
             }
             Self::RunnerPod(named) => scope.budget().copy(runner(named)?)?,
+            Self::EphemeralRunner(_) if is_hook_pod && request.job.is_none() => {
+                return Err(Error::Unknown("job"));
+            }
             Self::EphemeralRunner(named) => {
                 let status = request.job.map_or(json!({}), |job| {
                     json!({"jobRepositoryName": job.repository, "jobDisplayName": job.name, "workflowRunId": job.run_id})
