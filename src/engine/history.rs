@@ -114,11 +114,16 @@ pub fn attach(note: Option<&str>, arrived: &Value, outcome: &mut Outcome<'_>) ->
 }
 
 /// Marks a pod of the hooks in which one of the `applied` rules may have copied a withheld value to a shown place.
-pub(super) fn mark<'r>(pod: &mut Value, mut applied: impl Iterator<Item = &'r Rule>) {
-    let is_of_hooks = Kind::of(pod).is_some_and(|kind| !kind.is_runner());
-    if is_of_hooks && applied.any(|rule| rule.reading().spill != Spill::Nowhere) {
-        *pod.make(&["metadata", "annotations", COMPUTED_ANNOTATION]) = "true".into();
+pub(super) fn mark<'r>(pod: &mut Value, applied: impl Iterator<Item = &'r Rule>) {
+    if Kind::of(pod).is_none_or(Kind::is_runner) {
+        return;
     }
+    let mark = match applied.map(|rule| rule.reading().spill).max() {
+        Some(Spill::Names) => "names",
+        Some(Spill::Values) => "values",
+        _ => return,
+    };
+    *pod.make(&["metadata", "annotations", COMPUTED_ANNOTATION]) = mark.into();
 }
 
 fn detach(pod: &mut Value) {

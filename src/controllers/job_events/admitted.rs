@@ -9,7 +9,7 @@ use crate::{
     engine,
     model::{
         facts::Runner,
-        history::{Outcome, field_of},
+        history::{COMPUTED_ANNOTATION, Outcome, field_of, place::WITHHELD},
         pod,
     },
     text::json::Json,
@@ -58,6 +58,14 @@ impl Admitted {
                 }
             }
         }
+        let is_computed = result["metadata"]["annotations"][COMPUTED_ANNOTATION].is_string();
+        let name = |field: &str| {
+            if is_computed {
+                WITHHELD
+            } else {
+                result["spec"][field].text()
+            }
+        };
         let unstored = Unstored {
             since: Instant::now(),
             runner: pod["metadata"]["labels"][pod::RUNNER_LABEL]
@@ -65,7 +73,7 @@ impl Admitted {
                 .to_owned(),
             runner_uid: runner.map(|runner| runner.uid.clone()),
             note: note.map(str::to_owned),
-            names: REFERENCES.map(|(field, _)| result["spec"][field].text().to_owned()),
+            names: REFERENCES.map(|(field, _)| name(field).to_owned()),
         };
         Self {
             authors: authors.into(),

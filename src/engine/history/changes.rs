@@ -123,6 +123,11 @@ impl<'a> Screen<'a> {
                     WITHHELD.clone_into(text);
                 }
             }
+            Value::Number(number)
+                if place != Place::Amount && !self.plain.contains(number.to_string().as_str()) =>
+            {
+                *value = WITHHELD.into();
+            }
             Value::Array(items) => {
                 for item in items {
                     self.withhold_computed(item, place, shape.item(), field, spill);

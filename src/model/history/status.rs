@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     Outcome,
+    place::WITHHELD,
     quoting::{self, PULL_FAILURES},
 };
 use crate::{model::pod, text::json::Json};
@@ -19,6 +20,7 @@ pub const OBSTACLES: [&str; 4] = [
 ];
 const BACK_OFF: &str = "ImagePullBackOff";
 /// On a pod in which a rule may have made a name or an image out of a withheld value. The kubelet quotes those.
+/// It is `values`, or `names` if the name of a container may be among them.
 pub const COMPUTED_ANNOTATION: &str = "podtailor.dev/computed";
 /// Leaves room in an Event's 1,024 bytes for the pod's name and the rules.
 const MAX_REASON_BYTES: usize = 700;
@@ -148,7 +150,7 @@ fn oom_kill(pod: &Value) -> Option<Trouble> {
     };
     Some(Trouble {
         outcome: Outcome::OomKilled,
-        reason: format!("container {name}: OOMKilled: {cause}"),
+        reason: format!("container {}: OOMKilled: {cause}", shown_name(pod, name)),
         out_of_memory: name == pod::JOB_CONTAINER,
     })
 }
@@ -189,7 +191,7 @@ fn start_failure(pod: &Value, container: &Value) -> Option<Trouble> {
     };
     Some(Trouble {
         outcome,
-        reason: format!("container {name}: {why}"),
+        reason: format!("container {}: {why}", shown_name(pod, name)),
         out_of_memory: false,
     })
 }
@@ -203,6 +205,15 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
     (pod["status"]["conditions"].items().iter())
         .find(|condition| condition["type"] == kind && condition["status"] == status)
+}
+
+fn shown_name<'a>(pod: &Value, container: &'a str) -> &'a str {
+    let may_be_computed = pod["metadata"]["annotations"][COMPUTED_ANNOTATION] == "names";
+    if may_be_computed && container != pod::JOB_CONTAINER {
+        WITHHELD
+    } else {
+        container
+    }
 }
 
 fn is_computed(pod: &Value) -> bool {

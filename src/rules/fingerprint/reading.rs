@@ -132,6 +132,8 @@ impl Reading {
 
     fn spell(&mut self, outline: &Value) {
         self.spelt.extend(outline.as_str().map(Into::into));
+        self.spelt
+            .extend(outline.as_number().map(|number| number.to_string().into()));
         outline.items().iter().for_each(|item| self.spell(item));
         for (key, value) in outline.entries() {
             self.spelt.insert(key.as_str().into());

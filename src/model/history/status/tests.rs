@@ -96,6 +96,22 @@ fn each_status_has_its_outcome() {
 }
 
 #[test]
+fn a_name_or_an_image_that_a_rule_computed_is_not_quoted() {
+    let mut pod = pod(&job(
+        "Pending",
+        "waiting",
+        "ErrImagePull",
+        "s3cr3t:1: not found",
+    ));
+    pod["status"]["containerStatuses"][0]["name"] = "s3cr3t".into();
+    pod["metadata"] = json!({"annotations": {COMPUTED_ANNOTATION: "names"}});
+    assert_eq!(
+        Status::of(&pod).trouble.unwrap().reason,
+        "container <withheld>: ErrImagePull: <withheld>: not found"
+    );
+}
+
+#[test]
 fn a_cause_stands_until_the_pod_gets_past_it() {
     let unschedulable = with_condition("Pending", "PodScheduled", "False", "Unschedulable");
     let pull = job("Pending", "waiting", "ErrImagePull", "404");
