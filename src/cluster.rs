@@ -4,6 +4,7 @@
 //! API server ──▶ one watch for each `Source` ──▶ a `Store` for each reader ──▶ changed keys ──▶ `work_queue`
 //! ```
 
+pub mod callers;
 pub mod client;
 pub mod context;
 pub mod events;

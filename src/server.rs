@@ -7,7 +7,9 @@
 pub mod admin;
 mod body;
 mod connection;
+mod door;
 mod listener;
+mod lobby;
 mod occupancy;
 mod tls;
 
@@ -26,8 +28,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub use self::body::Body;
-use self::connection::Site;
+pub use self::{body::Body, door::Screen};
+use self::{connection::Site, door::Door};
 use crate::runtime::Readiness;
 
 /// The API server needs one for each admission in flight: 1,024 that wait for ARC, and 512 others.
@@ -37,7 +39,8 @@ const ADMIN_CONNECTIONS: usize = 64;
 /// The kernel drops a connection that finds its queue full, and the client tries again only after
 /// a second. This holds a burst of all the connections that are served.
 const BACKLOG: u32 = 2048;
-/// For every connection, with room for the watches. Some container runtimes start a process with 1,024.
+/// For the connections that are served, as many in the lobby, and the watches. Some container
+/// runtimes start a process with 1,024.
 const FILE_DESCRIPTORS: u64 = 4096;
 /// The longest deadline that an admission can have.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -99,8 +102,9 @@ pub async fn run(
     options: &Options,
     certificate: Arc<dyn ResolvesServerCert>,
     webhook: Router,
+    screen: Option<Arc<dyn Screen>>,
     readiness: Readiness,
-    registry: Registry,
+    mut registry: Registry,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     let tls = tls::acceptor(certificate, options.tls_client_ca.as_deref())?;
@@ -111,9 +115,11 @@ pub async fn run(
     info!(webhook = %webhook_address, admin = %admin_address, "listening");
 
     let draining = CancellationToken::new();
+    let door = Door::new(screen, &mut registry);
     let admin = Site {
         router: admin::router(readiness.clone(), registry, shutdown.clone()),
         tls: None,
+        door: Door::default(),
         readiness: Readiness::default(),
         closing: shutdown.clone(),
         // Probes are answered to the last.
@@ -123,6 +129,7 @@ pub async fn run(
         // Builds each route's service now, and not for every request.
         router: webhook.with_state(()),
         tls: Some(tls),
+        door,
         readiness,
         closing: shutdown.clone(),
         draining: draining.clone(),

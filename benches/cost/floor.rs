@@ -99,6 +99,7 @@ pub async fn serve(folder: &Path) {
         &options,
         Arc::new(SingleCertAndKey::from(key)),
         routes,
+        None,
         readiness,
         registry,
         shutdown,

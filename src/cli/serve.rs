@@ -10,7 +10,8 @@ use prometheus_client::registry::Registry;
 pub use self::options::Options;
 use crate::{
     cluster::{
-        Cluster, client, context::Watched, lease::Campaign, runners::Runners, sizes::SizeView,
+        Cluster, callers::Callers, client, context::Watched, lease::Campaign, runners::Runners,
+        sizes::SizeView,
     },
     controllers::{
         busy_runners::BusyRunners,
@@ -49,6 +50,11 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
         None => (Views::default(), None),
     };
 
+    // A client certificate says more than an address can.
+    let callers = (cluster.as_ref())
+        .filter(|_| options.server.tls_client_ca.is_none())
+        .map(|cluster| Callers::start(cluster, &readiness));
+
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
     let certificate = certificates::start(
@@ -83,6 +89,7 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
         &options.server,
         certificate,
         routes,
+        callers,
         readiness,
         registry,
         tasks.shutdown(),

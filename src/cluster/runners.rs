@@ -18,7 +18,7 @@ use crate::{
     runtime::{Gate, Readiness},
 };
 
-const LEGACY_RUNNER_PODS: Source =
+pub(super) const LEGACY_RUNNER_PODS: Source =
     Source::new("legacy-runners", "v1", "pods").labels(LEGACY_RUNNER_LABEL);
 
 pub struct Runners {

@@ -2,12 +2,12 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderValue, Request, Version, header};
+use axum::http::{HeaderValue, Request, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::{BoxError, Router};
 use hyper::body::Incoming;
@@ -24,6 +24,7 @@ use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
+use super::door::Door;
 use super::occupancy::Occupancy;
 use super::tls::ALPN_HTTP2;
 use crate::runtime::Readiness;
@@ -39,10 +40,13 @@ const WINDOW_BYTES: u32 = 64 * 1024;
 /// Clients assume this many until they are told, so a lower limit would refuse part of a burst.
 const MAX_STREAMS: u32 = 100;
 
+const REFUSAL: &str = "podtailor does not answer the address of a runner, workflow or step pod\n";
+
 /// What one listener serves, and how.
 pub struct Site {
     pub router: Router,
     pub tls: Option<TlsAcceptor>,
+    pub door: Door,
     /// `/mutate` is refused until this is ready.
     pub readiness: Readiness,
     /// Once cancelled, each answer tells the client not to use its connection again. An idle
@@ -52,14 +56,10 @@ pub struct Site {
     pub draining: CancellationToken,
 }
 
-pub async fn serve(
-    stream: TcpStream,
-    peer: SocketAddr,
-    site: Arc<Site>,
-    occupancy: Arc<Occupancy>,
-) {
+pub async fn serve(stream: TcpStream, peer: IpAddr, site: Arc<Site>, occupancy: Arc<Occupancy>) {
     let connection = Arc::new(Connection {
         finish: site.draining.child_token(),
+        peer,
         site,
         occupancy,
     });
@@ -70,6 +70,7 @@ pub async fn serve(
 }
 
 struct Connection {
+    peer: IpAddr,
     site: Arc<Site>,
     occupancy: Arc<Occupancy>,
     /// Asks hyper to finish the requests in flight, and close.
@@ -153,7 +154,9 @@ impl Connection {
         let in_flight = Arc::new(self.occupancy.begin_request());
         request.extensions_mut().insert(in_flight.clone());
         let version = request.version();
+        let is_refused = !self.site.door.may_continue(self.peer).await;
         let mut response = match self.site.readiness.check() {
+            _ if is_refused => (StatusCode::FORBIDDEN, REFUSAL).into_response(),
             // Without its rules, the webhook would let the pod through unpatched.
             Err(not_ready) if request.uri().path() == "/mutate" => not_ready.into_response(),
             _ => {
@@ -161,7 +164,7 @@ impl Connection {
                 router.call(request).await?
             }
         };
-        if self.site.closing.is_cancelled() || self.occupancy.is_asked_to_leave() {
+        if is_refused || self.site.closing.is_cancelled() || self.occupancy.is_asked_to_leave() {
             if version == Version::HTTP_2 {
                 // Sends GOAWAY.
                 self.finish.cancel();

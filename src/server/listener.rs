@@ -5,16 +5,18 @@
 //! newcomer waits while the oldest is closed after its next answer, so no request is lost.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::Listener;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::connection::{self, Site};
+use super::lobby::Lobby;
 use super::occupancy::Occupancy;
 
 /// How often to look again while every connection is new or busy.
@@ -32,17 +34,23 @@ pub async fn serve(mut socket: TcpListener, site: Site, limit: usize) {
         warned: None,
     };
     let accept = async {
+        let mut lobby = Lobby::new(&site.door, limit);
         loop {
             tokio::select! {
                 biased;
                 Some(()) = connections.reap() => {}
+                Some(admitted) = lobby.admitted() => {
+                    for (stream, peer) in admitted {
+                        connections.add(stream, peer, &site).await;
+                    }
+                }
                 // axum's `accept` waits out errors such as a lack of file descriptors.
                 (stream, peer) = Listener::accept(&mut socket) => {
-                    connections.make_room().await;
-                    let occupancy = Arc::new(Occupancy::new());
-                    let task = connection::serve(stream, peer, site.clone(), occupancy.clone());
-                    let handle = connections.tasks.spawn(task);
-                    connections.open.insert(handle.id(), (handle, occupancy));
+                    // A socket on `[::]` shows an IPv4 caller as `::ffff:10.0.0.1`.
+                    let peer = peer.ip().to_canonical();
+                    if let Some((stream, peer)) = lobby.enter(peer, (stream, peer)) {
+                        connections.add(stream, peer, &site).await;
+                    }
                 }
             }
         }
@@ -60,6 +68,14 @@ struct Connections {
 }
 
 impl Connections {
+    async fn add(&mut self, stream: TcpStream, peer: IpAddr, site: &Arc<Site>) {
+        self.make_room().await;
+        let occupancy = Arc::new(Occupancy::new());
+        let task = connection::serve(stream, peer, site.clone(), occupancy.clone());
+        let handle = self.tasks.spawn(task);
+        self.open.insert(handle.id(), (handle, occupancy));
+    }
+
     /// Waits for a connection to close; `None` where none is open.
     async fn reap(&mut self) -> Option<()> {
         let ended = self.tasks.join_next_with_id().await?;

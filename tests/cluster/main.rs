@@ -7,6 +7,7 @@ mod harness;
 
 mod availability;
 mod caches;
+mod callers;
 mod certificates;
 mod doctor;
 mod examples;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::{join_all, select_all};
+use futures::future::{join_all, select_all, try_join_all};
 use serde_json::Value;
 use tokio::{
     net::TcpStream,
@@ -98,9 +98,12 @@ async fn idle_connections_up_to_the_limit_do_not_lock_a_newcomer_out() {
     rlimit::increase_nofile_limit(4096).unwrap();
     let server = Server::start(&[]).await;
     let mut idle = Vec::new();
-    for _ in 0..CONNECTION_LIMIT {
+    for _ in 0..3 {
         idle.push(server.connect("http/1.1").await);
     }
+    // These take a place too, and spare the time of a handshake each.
+    let silent = (idle.len()..CONNECTION_LIMIT).map(|_| TcpStream::connect(server.webhook));
+    let _silent = try_join_all(silent).await.unwrap();
     admit_on(&mut idle[0]).await;
 
     admit_on(&mut server.connect("http/1.1").await).await;

@@ -53,9 +53,10 @@ async fn pods_and_nodes_have_one_watch_each_whatever_the_number_of_namespaces(cl
         let series = format!("podtailor_watch_staleness_seconds{{watch=\"{label}\"}}");
         until(label, async || replica.metric(&series).await == Some(0.0)).await;
     }
-    // Runners, legacy runners and the hooks' pods have different labels, and no selector has an "or".
+    // Runners, legacy runners, the hooks' pods and step Jobs' pods have different labels, and no
+    // selector has an "or".
     let added = watches_of(cluster, "pods").await - before;
-    assert!((1.0..=3.0).contains(&added), "{added}");
+    assert!((1.0..=4.0).contains(&added), "{added}");
 }
 
 async fn commands_mind_https_proxy_and_no_proxy(cluster: &Cluster) {
