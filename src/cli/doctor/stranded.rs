@@ -1,13 +1,14 @@
-//! Has headroom left a gate or a placeholder where it is now off?
+//! What earlier settings left: gates and placeholders where headroom is now off, and a Namespace
+//! that a sync could prune.
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, ResourceExt, core::PartialObjectMeta};
 
-use super::installation::Installation;
+use super::installation::{Installation, NAME};
 use super::report::Finding;
-use super::{Error, list};
+use super::{Error, get, list};
 use crate::model::reservation::{HOME, RESERVATION_LABEL, STATE_LABEL, State};
 
 type Pods = Api<PartialObjectMeta<Pod>>;
@@ -36,5 +37,28 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
             format!("kubectl delete pods --namespace {HOME} --selector {RESERVATION_LABEL}"),
         ));
     }
+    let own = get(Api::all(found.client.clone()), &found.namespace).await?;
+    findings.extend(own.as_ref().and_then(prunable));
     Ok(findings)
+}
+
+/// A Namespace that came with the manifests, and so goes when it is no longer among them.
+fn prunable(namespace: &Namespace) -> Option<Finding> {
+    let maker = namespace.labels().get("app.kubernetes.io/name")?;
+    let is_kept = namespace
+        .annotations()
+        .contains_key("helm.sh/resource-policy");
+    let name = namespace.name_any();
+    (maker == NAME && !is_kept).then(|| {
+        Finding::warning(
+            format!(
+                "Argo CD or Flux could prune the namespace {name}, with your rules and history"
+            ),
+            format!(
+                "kubectl annotate --overwrite namespace {name} helm.sh/resource-policy=keep \
+                 argocd.argoproj.io/sync-options=Prune=false,Delete=false \
+                 kustomize.toolkit.fluxcd.io/prune=disabled"
+            ),
+        )
+    })
 }

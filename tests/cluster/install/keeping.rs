@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{RULES, helm_upgrade};
+use crate::doctor::report;
 use crate::harness::{Cluster, NAMESPACE, Run, rules_config_map};
 
 const KEPT: [(&str, &str, &str); 4] = [
@@ -41,12 +42,16 @@ async fn helm_deletes_only_what_the_values_can_give_again() {
     upgrade(&owning).await.unwrap();
     let unprotect = json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}});
     cluster.patch("Namespace", "", NAMESPACE, &unprotect).await;
+    let said = report(&cluster, &[]).await.unwrap_err();
+    assert!(said.contains("could prune the namespace"), "{said}");
     let edit = json!({"data": {"rules.yaml": RULES}});
     (cluster.patch("ConfigMap", NAMESPACE, "podtailor-rules", &edit)).await;
     for _ in 0..2 {
         upgrade(&[]).await.unwrap();
         assert_kept(&cluster, &KEPT).await;
     }
+    let said = report(&cluster, &[]).await.unwrap_err();
+    assert!(!said.contains("could prune the namespace"), "{said}");
     let refusal = upgrade(&[rules]).await.unwrap_err();
     assert!(refusal.contains("edited by hand"), "{refusal}");
 
