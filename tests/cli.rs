@@ -54,7 +54,9 @@ fn apply_shows_why_each_rule_did_or_did_not_apply_and_a_diff() {
     .map(|name| format!("--rules examples/{name}.yaml"))
     .join(" ");
     let ran = run(
-        &format!("podtailor apply {rules} {RUNNER} tests/recordings/hooks-0.7.0-workflow.json"),
+        &format!(
+            "podtailor apply {rules} --rules tests/rules/trainer.yaml {RUNNER} tests/recordings/hooks-0.7.0-workflow.json"
+        ),
         &[],
     );
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));

@@ -37,3 +37,7 @@ cases:
   scaleSet: trainer
   job: *main
   expect: {unchanged: true}
+- name: a job that is not known is refused
+  namespace: arc-trainer
+  scaleSet: trainer
+  expect: {denied: trainer-identity}

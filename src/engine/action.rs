@@ -87,7 +87,8 @@ impl<'a> Workbench<'a> {
             Action::Inherit(inherit) if has_runner => {
                 let runner = subject.runner_pod().unwrap_or(&Value::Null);
                 budget::spend(budget::weight(pod) + 4 * budget::weight(runner))?;
-                inherit::copy(inherit, runner, subject.pod, pod, self.writes)?;
+                let left_out = inherit::copy(inherit, runner, subject.pod, pod, self.writes)?;
+                self.warnings.borrow_mut().extend(left_out);
             }
             Action::HostPorts(choice) => {
                 budget::spend(budget::weight(pod))?;

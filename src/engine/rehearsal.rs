@@ -4,6 +4,7 @@
 //! loader has a check for it. Matching is left out: each rule is taken to apply.
 
 mod conflicts;
+mod templates;
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -104,6 +105,9 @@ pub fn review(loaded: &mut Loaded, rules: &RuleSet, is_new: impl Fn(&Rule) -> bo
                 .extend(fault.map(|fault| problem(rule, fault)));
         }
     }
+    loaded
+        .problems
+        .extend(templates::find_second(rules, &is_new));
     loaded.problems.extend(conflicts::find(rules, is_new));
 }
 

@@ -48,6 +48,8 @@ pub struct Definition {
     pub description: Option<String>,
     pub fingerprint: super::Fingerprint,
     pub priority: i32,
+    /// It was loaded from a hook template as it is.
+    pub is_hook_template: bool,
     pub matches: Matcher,
     pub exclude: Option<Matcher>,
     pub preconditions: Vec<Expression>,
@@ -124,6 +126,7 @@ impl Definition {
             description: None,
             fingerprint: super::Fingerprint::default(),
             priority: 0,
+            is_hook_template: false,
             matches,
             exclude: None,
             preconditions: Vec::new(),

@@ -166,6 +166,23 @@ fn a_wildcard_or_a_whole_list_copies_nothing_that_reads_a_secret_and_says_so() {
                 "{name: job, image: i, env: [{name: PLAIN, value: v}], envFrom: [{configMapRef: {name: site}}], volumeMounts: [{name: f, mountPath: /f}]}"
             )
         );
+        for name in [
+            "KEY",
+            "INIT",
+            "hidden-all",
+            "hidden-init",
+            "/a",
+            "/b",
+            "/c",
+            "/d",
+            "/e",
+        ] {
+            assert!(
+                seen.warns(&format!(" {name} ")),
+                "{name}: {:?}",
+                seen.warnings
+            );
+        }
     }
 }
 

@@ -68,6 +68,7 @@ pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Def
     Definition {
         actions: actions(converted.mutations, faults),
         priority: PRIORITY,
+        is_hook_template: true,
         ..Definition::new(Matcher { conditions })
     }
 }

@@ -1,0 +1,3 @@
+rules:
+- name: trainer
+  mutate: {patchStrategicMerge: {spec: {serviceAccountName: trainer}}}
