@@ -96,10 +96,9 @@ impl Search {
                                 self.variable(variable, &container);
                             }
                         }
-                        // These are maps, so a key in them is not a field.
-                        ("labels" | "nodeSelector" | "matchLabels", _) => {}
-                        // A pod's `dnsConfig` has a list of this name, of the resolver's settings.
-                        ("options", Value::Array(_)) => {}
+                        // The keys of these maps are not fields, and a list of `options` is the resolver's.
+                        ("labels" | "nodeSelector" | "matchLabels", _)
+                        | ("options", Value::Array(_)) => {}
                         (field, inner) if FREE_TEXT.contains(&field) && has_text(inner) => {
                             self.refused.insert(format!("`{field}`"));
                         }

@@ -45,7 +45,7 @@ impl<'a> Guard<'a> {
         let mut value = value.clone();
         match (field, &mut value) {
             ("envFrom", Value::Array(sources)) => {
-                sources.retain(|source| self.allows_source(source))
+                sources.retain(|source| self.allows_source(source));
             }
             ("initContainers" | "ephemeralContainers", Value::Array(containers)) => {
                 for container in containers {
