@@ -52,7 +52,7 @@ fn visit(key: &str, value: &Value, fields: &mut Vec<&'static str>) {
         Value::String(text)
             if key == "patchesJson6902" && !text.contains("from") && !text.contains("test") =>
         {
-            scan_braces(text, fields)
+            scan_braces(text, fields);
         }
         Value::String(text) if QUERY_KEYS.contains(&key) => scan(text, fields),
         Value::String(text) => scan_braces(text, fields),

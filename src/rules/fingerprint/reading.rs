@@ -50,7 +50,7 @@ impl Reading {
             match action {
                 Action::Merge(patch) => {
                     patch.each_template(Place::Pod, &mut |template, slot| {
-                        reading.write(template, slot)
+                        reading.write(template, slot);
                     });
                 }
                 Action::JsonPatch(patch) => {

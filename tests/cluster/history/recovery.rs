@@ -220,17 +220,14 @@ async fn ask_about(cluster: &Cluster) {
     };
     assert_eq!(counts(json(replay(RULES, "changed").await)), [5, 0, 0, 0]);
     let larger = RULES.replace("64Mi", "1Gi");
-    assert_eq!(
-        counts(json(replay(&larger, "denied --allow-unknown").await)),
-        [5, 4, 0, 1]
-    );
-    for flags in [
-        "changed --allow-unknown",
-        "denied",
-        "denied --repository acme/typo",
-    ] {
+    assert_eq!(counts(json(replay(&larger, "denied").await)), [5, 4, 0, 0]);
+    for flags in ["changed", "denied --repository acme/typo"] {
         assert!(replay(&larger, flags).await.is_err(), "{flags}");
     }
+    let unsure = "rules: [{name: new, match: {env: {DATABASE_URL: other}}, deny: closed}]";
+    assert!(replay(unsure, "denied").await.is_err());
+    let allowed = replay(unsure, "denied --allow-unknown").await;
+    assert_eq!(counts(json(allowed)), [5, 0, 0, 5]);
     assert!(
         replay("rules: [{name: all, deny: closed}]", "denied")
             .await

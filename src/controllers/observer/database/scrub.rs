@@ -58,7 +58,7 @@ pub fn begin(connection: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-/// Gives the free pages back to the file system, and has SQLite zero each page that it frees or reuses.
+/// Gives the free pages back to the file system, and has the database zero each page that it frees or reuses.
 fn zero_from_now_on(connection: &Connection) -> rusqlite::Result<()> {
     connection.pragma_update(None, "secure_delete", true)?;
     connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))
