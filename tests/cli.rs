@@ -89,10 +89,13 @@ fn each_output_format_gives_the_same_pod_and_nothing_else() {
 #[test]
 fn apply_labels_a_step_job_only_where_a_rule_takes_steps() {
     let patch = |example| {
-        run(&format!("podtailor apply --rules examples/{example}.yaml -o patch tests/recordings/hooks-0.7.0-step-job.json"), &[]).stdout
+        run(&format!("podtailor apply --rules examples/{example}.yaml --env CI=true -o patch tests/recordings/hooks-0.7.0-step-job.json"), &[]).stdout
     };
-    assert!(patch("arm").contains("/spec/template/metadata/labels"));
-    assert_eq!([patch("shm"), patch("restricted")], ["[]\n", "[]\n"]);
+    // A `deny` judges steps, though its rule does not name them.
+    for example in ["arm", "job-sizes"] {
+        assert!(patch(example).contains("/spec/template/metadata/labels"));
+    }
+    assert_eq!(patch("shm"), "[]\n");
 }
 
 #[test]

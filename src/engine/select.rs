@@ -139,6 +139,12 @@ pub fn rules<'r>(
             skipped.push((reason, vec![&rule.name]));
         }
     }
+    // A pod that is refused either way need not wait, and running it again would not help.
+    let refuses = |rule: &&&Rule| rule.denies() && !rule.is_audit();
+    if let Some(&rule) = (selected.rules.iter().find(refuses)).filter(|_| journal.denial.is_some())
+    {
+        (journal.denial, selected.rules) = (None, vec![rule]);
+    }
     for (reason, names) in skipped {
         journal.warn(skip_warning(&names, &reason));
     }

@@ -61,7 +61,7 @@ impl Source {
         let problem = self.problem.as_ref()?;
         (self.fails_closed && self.groups.is_none()).then(|| {
             format!(
-                "the rules in the ConfigMap {} have never loaded, so podtailor cannot tell what this job may have. Tell your cluster's administrator, and then run the job again: {problem}",
+                "the ConfigMap {} has never loaded, so podtailor cannot tell what this job may have. Tell your cluster's administrator, and then run the job again: {problem}",
                 self.id
             )
         })

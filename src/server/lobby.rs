@@ -78,8 +78,8 @@ mod tests {
 
     use prometheus_client::{encoding::text, registry::Registry};
 
+    use super::super::Screen;
     use super::*;
-    use crate::server::Screen;
 
     const KNOWN: [u8; 4] = [10, 0, 0, 1];
     const TUNNEL: [u8; 4] = [10, 0, 0, 2];

@@ -91,8 +91,7 @@ async fn a_tenant_whose_rules_cannot_be_had_affects_only_its_own_pods() {
         revoke(&cluster, "kept").await,
         revoke(&cluster, "lost").await,
     ];
-    let mut broken = rules_config_map("closed", "guard", "rules: [{name: guard, denny: no}]");
-    broken["metadata"]["annotations"] = json!({"podtailor.dev/fail-closed": "true"});
+    let broken = rules_config_map("closed", "guard", "rules: [{name: guard, denny: no}]");
     cluster.apply(&broken).await;
     start_replica(&podtailor).await;
 

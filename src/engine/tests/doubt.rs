@@ -82,3 +82,11 @@ spec:
     let scenario = Scenario::new(built_in("workflow-0.8"), without_job()).unwrap();
     assert!(scenario.decide(&rules, false).is_refused_in_doubt());
 }
+
+#[test]
+fn a_certain_refusal_comes_before_one_in_doubt() {
+    let rules =
+        "[{name: doubted, match: {repositories: a/b}, deny: maybe}, {name: sure, deny: no}]";
+    let seen = run(rules, &built_in("workflow-0.8"), without_job());
+    assert_eq!(seen.denial(), "rule sure: no");
+}

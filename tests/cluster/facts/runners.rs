@@ -8,7 +8,7 @@ use crate::harness::{
 
 const RULES: &str = "
 rules:
-- {name: placed, placement: sameNode, inherit: {env: '*'}}
+- {name: placed, placement: sameNode, inherit: {env: '*'}, onMissing: skip}
 - {name: guard, match: {repositories: acme/secret}, deny: not here, onMissing: skip}
 ";
 const HOOKS: &str = "hooks-0.8.1-workflow";
