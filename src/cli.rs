@@ -1,24 +1,25 @@
 //! The commands. Each exits with 0 if all is well, 1 if the input is wrong or a check failed, and 2 on bad usage.
 
 mod apply;
-mod caches;
 mod check;
 mod doctor;
-mod history;
 mod import;
 mod input;
-mod render;
+mod observe;
 mod schema;
 mod serve;
-mod tenancy;
+mod sizes;
 mod test;
-mod ungate;
 
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
+use crate::{
+    features::{self, caches, headroom::ungate, history},
+    terminal::render,
+};
 use anstream::eprintln;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -43,14 +44,21 @@ enum Command {
     Test(test::Options),
     /// Check an installation from outside, ending with a dry-run pod
     Doctor(doctor::Options),
+    /// Run the observer, which keeps a record of each job
+    Observe(Box<observe::Options>),
     #[command(flatten)]
-    History(Box<history::Command>),
+    History(Box<history::commands::Command>),
+    /// Show each job's request beside its peaks and its learnt size
+    Sizes(Box<sizes::Options>),
     /// List the claims of the cache pools
-    Caches(caches::Options),
+    Caches(caches::command::Options),
     /// Remove headroom's scheduling gate from every waiting runner
     Ungate(ungate::Options),
     /// Print the JSON Schema of a rules file, for editors
     Schema,
+    /// Print what each feature needs, as JSON, for the chart's tests
+    #[command(hide = true)]
+    Features,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -85,8 +93,11 @@ impl Command {
             Self::Check(options) => check::run(&options),
             Self::Import(options) => import::run(&options),
             Self::Test(options) => test::run(&options),
-            Self::Caches(options) => block_on(caches::run(options)).map(|()| true),
+            Self::Caches(options) => block_on(caches::command::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),
+            Self::Observe(options) => block_on(observe::run(*options)).map(|()| true),
+            Self::Sizes(options) => block_on(sizes::run(*options)).map(|()| true),
+            Self::Features => print(&serde_json::to_vec_pretty(&features::ALL)?),
             Self::History(command) => block_on(command.run()),
             Self::Ungate(options) => block_on(ungate::run(options)),
             Self::Schema => print(format!("{:#}\n", schema::rules_file()).as_bytes()),

@@ -4,13 +4,10 @@
 //! API server ──▶ one watch for each `Source` ──▶ a `Store` for each reader ──▶ changed keys ──▶ `work_queue`
 //! ```
 
-pub mod callers;
 pub mod client;
 pub mod context;
 pub mod events;
 pub mod lease;
-pub mod runners;
-pub mod sizes;
 mod source;
 pub mod store;
 pub mod watch;

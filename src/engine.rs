@@ -1,33 +1,25 @@
 //! Decides what becomes of a pod. Synchronous, with no I/O: `serve`, `apply` and `test` all call [`decide`].
 //!
 //! ```text
-//! select ──▶ each rule's actions ──▶ placement ──▶ repair ──▶ defects ──▶ validations ──▶ advice
-//!                     ▲                                            │
-//!                     └────────── without a rule that failed ◀─────┘
+//! select ──▶ each rule's actions ──▶ placement ──▶ repair ──▶ caches, headroom ──▶ validations ──▶ verdict, effects
+//!                     ▲                               │
+//!                     └── without a rule that failed ◀┘
 //! ```
 
 mod accounts;
-mod action;
+pub mod actions;
 mod advice;
-pub mod busy_runner;
-mod caches;
-mod defects;
+mod apply_rules;
 pub mod history;
-mod host_ports;
-mod inherit;
+mod invalid_fields;
 mod journal;
 mod labels;
-mod placement;
+pub mod offline;
 #[cfg(test)]
 mod properties;
-pub mod rehearsal;
 mod repair;
-pub mod reservation;
 mod run;
-pub mod scenario;
 mod select;
-mod settle;
-mod sizing;
 pub mod step_job;
 mod subject;
 #[cfg(test)]
@@ -38,10 +30,15 @@ use std::{sync::LazyLock, time::SystemTime};
 
 use serde_json::Value;
 
-use self::{accounts::Accounts, journal::Journal, subject::Subject};
+use self::{
+    accounts::Accounts,
+    actions::{caches, headroom},
+    journal::Journal,
+    subject::Subject,
+};
 pub use self::{
     accounts::Effort,
-    caches::{Loan, Loans, Want},
+    actions::caches::{Loan, Loans, Want},
     journal::{Denial, Status},
     select::RUN_AGAIN,
 };
@@ -66,7 +63,7 @@ pub struct Admission<'a> {
     pub namespace: &'a str,
     pub user_info: &'a Value,
     pub facts: &'a Facts,
-    /// The answer to [`Need::Claims`], once there is one.
+    /// What came of [`Effects::claims`], once the caller has asked for them.
     pub loans: Option<&'a Loans>,
     /// Refuse a workflow pod that no rule matched.
     pub require_match: bool,
@@ -79,8 +76,17 @@ pub struct Admission<'a> {
     pub effort: Effort,
     /// When the request came.
     pub now: SystemTime,
-    /// The pod is the one that a step's Job will make, and lacks what its own admission will add.
-    pub is_template: bool,
+    pub target: Target,
+}
+
+/// What the rules are asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    NewPod,
+    /// The pod that a step's Job will make, which lacks what its own admission will add.
+    StepTemplate,
+    /// A running runner whose job is known. A denial means only that it stays as it is.
+    BusyRunner,
 }
 
 impl<'a> Admission<'a> {
@@ -101,7 +107,7 @@ impl<'a> Admission<'a> {
             sizes: &NO_SIZES,
             effort: Effort::Full,
             now: SystemTime::UNIX_EPOCH,
-            is_template: false,
+            target: Target::NewPod,
         }
     }
 }
@@ -112,16 +118,12 @@ pub enum Need {
     Fact(Topic),
     /// [`Effort::Full`], on a thread that may be kept busy.
     Time,
-    /// Claims for `pod`, which is the result so far.
-    Claims {
-        wants: Vec<Want>,
-        pod: Value,
-    },
 }
 
 #[derive(Debug)]
 pub struct Outcome<'r> {
     pub verdict: Verdict<'r>,
+    pub effects: Effects,
     pub reports: Vec<(&'r Rule, Status)>,
     /// None of them holds a pod's variables.
     pub warnings: Vec<String>,
@@ -129,6 +131,13 @@ pub struct Outcome<'r> {
     pub sizing: Option<Box<Decision>>,
     rules: &'r [Rule],
     writes: Writes,
+}
+
+/// What the caller must do in the cluster. A pod that is refused has no effects.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    /// The verdict has made-up names for these. Take them, and ask again with [`Admission::loans`].
+    pub claims: Vec<Want>,
 }
 
 #[derive(Debug)]
@@ -191,7 +200,9 @@ impl<'r> Outcome<'r> {
 }
 
 pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcome<'r>, Need> {
-    pipeline(rules, |_| true, &Subject::new(admission))
+    let is_busy_runner = admission.target == Target::BusyRunner;
+    let wanted = |rule: &Rule| !is_busy_runner || rule.matches.takes(Kind::BusyRunner);
+    pipeline(rules, wanted, &Subject::new(admission))
 }
 
 /// Takes `subject` through every stage, under the rules that are `wanted`.
@@ -222,7 +233,7 @@ fn stages<'r>(
     if journal.denial.is_some() {
         return Ok(journal.close(None));
     }
-    let Some(mut pod) = settle::rules(selected.rules, subject, &mut journal, accounts) else {
+    let Some(mut pod) = apply_rules::all(selected.rules, subject, &mut journal, accounts) else {
         return Ok(journal.close(None));
     };
     if admission.require_match
@@ -236,8 +247,8 @@ fn stages<'r>(
     }
     caches::attach_claims(&mut pod, subject, &mut journal, accounts)?;
     match subject.kind {
-        Some(Kind::Runner) => reservation::gate(rules, &mut pod, subject, &mut journal, accounts),
-        Some(Kind::Workflow) => reservation::hand_over(&mut pod, subject, &mut journal),
+        Some(Kind::Runner) => headroom::gate(rules, &mut pod, subject, &mut journal, accounts),
+        Some(Kind::Workflow) => headroom::hand_over(&mut pod, subject, &mut journal),
         _ => {}
     }
     validate::pod(&pod, &selected.undecided, subject, &mut journal, accounts)?;
@@ -245,7 +256,7 @@ fn stages<'r>(
         return Ok(journal.close(None));
     }
     // A Kyverno policy may take any pod, and such a pod gets just what the policy says.
-    if subject.kind.is_some() {
+    if subject.kind.is_some_and(|kind| kind != Kind::BusyRunner) {
         advice::give(&pod, subject, &mut journal);
         let names: Vec<_> = journal.applied().map(|rule| &*rule.name).collect();
         *pod.make(&["metadata", "annotations", ANNOTATION]) = names.join(",").into();

@@ -29,7 +29,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use self::error::Cause;
-pub use self::error::{Error, Mistake};
+pub use self::error::{CompileError, Error};
 pub use self::label::label_value;
 pub use self::pattern::caseless;
 use self::program::Program;
@@ -87,7 +87,7 @@ pub trait Scope {
 pub struct Expression(Program);
 
 impl Expression {
-    pub fn compile(source: &str) -> Result<Self, Mistake> {
+    pub fn compile(source: &str) -> Result<Self, CompileError> {
         Program::compile(source).map(Self)
     }
 

@@ -10,11 +10,13 @@
 //!
 //! The interface is the `podtailor` command. This library exports nothing else.
 
+mod certificates;
 mod cli;
 mod cluster;
-mod controllers;
 mod engine;
 mod expression;
+mod features;
+mod jobs;
 mod model;
 mod patch;
 mod policies;
@@ -22,6 +24,7 @@ mod reload;
 mod rules;
 mod runtime;
 mod server;
+mod terminal;
 mod text;
 mod webhook;
 

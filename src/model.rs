@@ -9,6 +9,6 @@ pub mod names;
 pub mod pod;
 pub mod quantity;
 pub mod reservation;
+pub mod resource_list;
 pub mod scheduling;
-pub mod size;
 pub mod sizing;

@@ -15,7 +15,7 @@ use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
-use self::source::Source;
+use self::source::RuleSource;
 pub use self::{metrics::RuleMetrics, snapshot::Snapshot};
 
 #[derive(Clone, Debug)]

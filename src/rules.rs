@@ -1,31 +1,31 @@
 //! Text in, a checked and compiled [`RuleSet`] out. Every format loads into the same [`Rule`].
 
 mod action;
-mod caches;
 mod fingerprint;
-mod headroom;
 mod index;
-mod inherit;
+mod keys;
 mod load;
 mod matcher;
 mod phrase;
 mod references;
 mod rule;
 mod set;
-mod sizing;
 mod tenancy;
 #[cfg(test)]
 mod tests;
-mod validation;
 
 use std::sync::Arc;
 
 pub use self::{
     action::Action,
-    caches::{Cache, Pool},
     fingerprint::Fingerprint,
-    headroom::{CONSTRAINTS, Headroom, Metadata as PlaceholderMetadata},
-    inherit::Inherit,
+    keys::{
+        caches::{Cache, Pool},
+        headroom::{CONSTRAINTS, Headroom, Metadata as PlaceholderMetadata},
+        inherit::Inherit,
+        sizing::Sizing,
+        validation::{Validation, Validations},
+    },
     load::{
         config_map::{ConfigMap, LABEL, SCALE_SETS, load_config_map},
         file as load_file, hook_template, is_test_cases,
@@ -36,9 +36,7 @@ pub use self::{
     references::{Reference, ReferenceKind},
     rule::{Definition, Owner, Rule, RuleId},
     set::RuleSet,
-    sizing::Sizing,
     tenancy::Privilege,
-    validation::{Validation, Validations},
 };
 use crate::text::diagnostic::Problem;
 

@@ -10,7 +10,7 @@ mod tasks;
 pub use self::{
     allowance::{Allowance, Full, Share},
     crypto::crypto,
-    pacing::{PauseDebt, Pauses, RateLimit, pauses},
+    pacing::{Pauses, RateLimit, TokenBucket, pauses},
     readiness::{Gate, Readiness},
     slow_work::{SlowWork, Turn},
     tasks::Tasks,

@@ -1,6 +1,7 @@
 //! The HTTPS routes. They know AdmissionReview, and nothing about merging.
 
 mod admit;
+pub mod callers;
 #[cfg(test)]
 mod fuzz;
 mod report;

@@ -32,14 +32,20 @@ fn may_import(folder: &str) -> Option<Vec<&'static str>> {
         "server" => vec!["runtime"],
         "cluster" => vec!["runtime", "text", "model"],
         "reload" => vec!["runtime", "cluster", "text", "model", "rules"],
-        "controllers" => beside_pure(&["runtime", "cluster", "reload"]),
-        "webhook" => beside_pure(&["runtime", "server", "cluster", "reload", "controllers"]),
+        "certificates" => vec!["runtime", "cluster", "text", "model"],
+        "jobs" => beside_pure(&["runtime", "cluster"]),
+        "terminal" => beside_pure(&["reload"]),
+        "features" => beside_pure(&["runtime", "cluster", "reload", "jobs", "terminal"]),
+        "webhook" => beside_pure(&["runtime", "server", "cluster", "reload", "jobs", "features"]),
         "cli" => beside_pure(&[
             "runtime",
             "server",
             "cluster",
             "reload",
-            "controllers",
+            "certificates",
+            "jobs",
+            "terminal",
+            "features",
             "webhook",
         ]),
         _ => return None,
@@ -93,15 +99,20 @@ fn violations(module: &str, source: &str) -> Vec<String> {
     };
     for (at, _) in code.match_indices("crate::") {
         for path in paths(&code[at + "crate::".len()..]) {
-            let is_other_controller =
-                own[0] == "controllers" && path[0] == own[0] && path.get(1) != own.get(1);
-            if is_other_controller || (path[0] != own[0] && !allowed.contains(&path[0])) {
+            // Types, such as `Feature`, are what the features share.
+            let is_other_feature = own[0] == "features"
+                && own.len() > 1
+                && path[0] == own[0]
+                && path
+                    .get(1)
+                    .is_some_and(|name| *name != own[1] && name.starts_with(char::is_lowercase));
+            if is_other_feature || (path[0] != own[0] && !allowed.contains(&path[0])) {
                 report(at, format!("may not import {}", path.join("::")));
             }
         }
     }
     let unit_tests = code.find("#[cfg(test)]\nmod tests {").unwrap_or(code.len());
-    let home = if own[0] == "controllers" { 2 } else { 1 };
+    let home = if own[0] == "features" { 2 } else { 1 };
     for climb in Regex::new("(super::)+").unwrap().find_iter(&code) {
         let depth = own.len() + usize::from(climb.start() > unit_tests);
         if climb.len() / "super::".len() + home > depth {
@@ -150,12 +161,12 @@ fn each_kind_of_violation_is_found_with_its_line() {
             ":1: may not import engine::decide",
         ),
         (
-            "controllers/caches/plan",
-            "use crate::controllers::headroom;",
-            "may not import controllers::headroom",
+            "features/caches/plan",
+            "use crate::features::headroom;",
+            "may not import features::headroom",
         ),
         (
-            "controllers/caches",
+            "features/caches",
             "use super::headroom;",
             "leaves the folder",
         ),

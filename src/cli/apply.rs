@@ -7,14 +7,15 @@ use std::{
 
 use clap::ValueEnum;
 
-use super::{check, input, render, tenancy::Tenancy};
+use super::input;
 use crate::{
     engine::{
         Verdict,
-        scenario::{Given, Scenario},
+        offline::scenario::{Given, Scenario},
     },
     model::facts::Job,
     patch::diff,
+    terminal::{render, tenancy::Tenancy},
 };
 
 #[derive(clap::Args)]
@@ -89,7 +90,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let Some(rules) = check::load(&options.rules, &options.tenancy) else {
+    let Some(rules) = options.tenancy.rules(&options.rules) else {
         return Ok(false);
     };
     let scenario = Scenario::new(

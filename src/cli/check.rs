@@ -2,11 +2,12 @@
 
 use std::{io::Write, path::PathBuf};
 
-use super::{render, tenancy::Tenancy};
 use crate::{
-    engine::rehearsal,
-    rules::{Loaded, RuleSet},
-    text::diagnostic::{self, Problem},
+    engine::offline::dry_run,
+    terminal::{
+        render,
+        tenancy::{self, Tenancy},
+    },
 };
 
 #[derive(clap::Args)]
@@ -20,8 +21,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
     let (mut loaded, rules) = options.tenancy.load(&options.paths);
-    rehearsal::review(&mut loaded, &rules, |_| true);
-    let Some(loaded) = report(loaded) else {
+    dry_run::review(&mut loaded, &rules, |_| true);
+    let Some(loaded) = tenancy::report(loaded) else {
         return Ok(false);
     };
     if loaded.refusals().next().is_some() {
@@ -40,28 +41,4 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
         render::count(loaded.rules().count(), "rule")
     )?;
     Ok(true)
-}
-
-/// Prints every problem, and returns the rules unless one of those was an error.
-pub fn load(paths: &[PathBuf], tenancy: &Tenancy) -> Option<RuleSet> {
-    let (mut loaded, rules) = tenancy.load(paths);
-    loaded.problems.retain(Problem::stands_alone);
-    report(loaded).map(|_| rules)
-}
-
-fn report(loaded: Loaded) -> Option<Loaded> {
-    if !loaded.problems.is_empty() {
-        anstream::eprintln!(
-            "{}\n",
-            render::severities(&diagnostic::reports(&loaded.problems))
-        );
-    }
-    if loaded.is_broken() {
-        anstream::eprintln!(
-            "the rules do not load: {}",
-            render::count(loaded.errors().count(), "error")
-        );
-        return None;
-    }
-    Some(loaded)
 }

@@ -3,6 +3,7 @@
 //! It stores nothing: its only writes are access reviews and dry runs.
 
 mod certificate;
+mod companions;
 mod controllers;
 mod dry_run;
 mod flags;
@@ -112,9 +113,10 @@ async fn check_deployment(
     report.section("Certificate", certificate::check(found, settings).await)?;
     let permissions = permissions::check(found, settings, &rules).await;
     report.section("Permissions", permissions)?;
-    if settings.has_leader() {
+    if settings.switches.needs_leader() {
         report.section("Controllers", controllers::check(found, settings).await)?;
     }
+    report.section("Observer", companions::check(found, settings).await)?;
     report.section("Tenants", Ok(found.tenants.check()))?;
 
     of_rules.extend(reach::check(found, settings, &rules));

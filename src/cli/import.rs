@@ -19,10 +19,10 @@ use std::{io::Write, path::PathBuf};
 use anyhow::bail;
 
 use self::find::Inventory;
-use super::render;
 use crate::{
     reload::disk,
     rules,
+    terminal::render,
     text::diagnostic::{self, Problem},
 };
 

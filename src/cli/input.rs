@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::{
-    engine::scenario::{self, BUILT_IN},
+    engine::offline::scenario::{self, BUILT_IN},
     reload::disk::File,
     text::{
         diagnostic::{Problem, Text},

@@ -3,29 +3,28 @@
 pub mod logging;
 mod options;
 
-use std::sync::Arc;
-
 use prometheus_client::registry::Registry;
 
 pub use self::options::Options;
 use crate::{
+    certificates,
     cluster::{
-        Cluster, callers::Callers, client, context::Watched, lease::Campaign, runners::Runners,
-        sizes::SizeView,
+        Cluster, client,
+        context::Watched,
+        lease::{Campaign, Leadership},
     },
-    controllers::{
-        busy_runners::BusyRunners,
-        caches, certificates, headroom,
-        job_events::JobEvents,
-        leftovers::{self, Turn},
+    features::{
+        Admissions, Start,
+        headroom::leftovers::{self, Turn},
     },
+    jobs::Jobs,
     reload::{
         self, Live,
         config_maps::{self, Tenants},
     },
-    runtime::{Readiness, Tasks},
+    runtime::{Readiness, SlowWork, Tasks},
     server,
-    webhook::{self, Admitter, Reporter, Settings, Views, Webhook},
+    webhook::{self, Admitter, Reporter, Settings, Views, Webhook, callers::Callers},
 };
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -35,10 +34,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
-    anyhow::ensure!(
-        !needs_leader(&options) || !options.runner_namespace.is_empty(),
-        "--busy-runners, --headroom and --caches work in each --runner-namespace: give at least one"
-    );
+    let leading = (options.features.switches.features()).find(|feature| feature.needs_leader);
+    if let Some((_, flag)) = leading.and_then(|feature| feature.switched_by()) {
+        anyhow::ensure!(
+            !options.features.runner_namespace.is_empty(),
+            "--{} works in each --runner-namespace: give at least one",
+            flag.long
+        );
+    }
     let mut registry = Registry::with_prefix("podtailor");
     let readiness = Readiness::default();
     let cluster = connect(&options, tasks, &mut registry).await?;
@@ -71,13 +74,10 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     }
 
     let events = cluster.as_ref().map(|cluster| cluster.events.clone());
-    let job_events = (cluster.as_ref().zip(views.runners.clone()))
-        .map(|(cluster, runners)| JobEvents::start(cluster, runners));
+    let job_events = views.features.job_events.clone();
     let settings = Settings {
-        headroom: headroom_namespaces(&options),
         require_match: options.require_match,
         fact_timeout: options.fact_timeout,
-        keeps_history: options.history,
     };
     let routes = webhook::router(Webhook {
         reporter: Reporter::new(rules.metrics.clone(), events, job_events, &mut registry),
@@ -97,18 +97,6 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     .await?)
 }
 
-fn headroom_namespaces(options: &Options) -> Vec<String> {
-    if options.headroom.enabled {
-        options.runner_namespace.clone()
-    } else {
-        Vec::new()
-    }
-}
-
-fn needs_leader(options: &Options) -> bool {
-    options.caches || options.headroom.enabled || options.busy_runners
-}
-
 /// Starts the watches that admissions read, and the controllers, which wait for the campaign to be won.
 fn start_in_cluster(
     options: &Options,
@@ -117,55 +105,41 @@ fn start_in_cluster(
     readiness: &Readiness,
     registry: &mut Registry,
 ) -> (Views, Option<Campaign>) {
-    let namespaces = &options.runner_namespace;
-    let runners = Arc::new(Runners::start(cluster, readiness));
-    let context = Watched::new(cluster.watches.clone(), namespaces);
+    let switches = &options.features.switches;
+    let jobs = Jobs::start(cluster, readiness).with_nodes(cluster, readiness);
+    let context = Watched::new(cluster.watches.clone(), &options.features.runner_namespace);
     (cluster.tasks).spawn("context", follow_reads(context.clone(), rules.clone()));
-    let mut views = Views {
-        runners: Some(runners.clone()),
-        context: Some(context.clone()),
-        lender: None,
-        sizes: options.history.then(|| SizeView::start(cluster, readiness)),
+    let campaign =
+        (switches.needs_leader()).then(|| Campaign::new(cluster, &options.lease, registry));
+    let leadership = campaign.as_ref().map(Campaign::leadership);
+    let (mut features, slow_work) = (Admissions::default(), SlowWork::default());
+    let mut start = Start {
+        options: &options.features,
+        cluster,
+        jobs: &jobs,
+        rules,
+        context: &context,
+        slow_work: &slow_work,
+        leadership: &leadership.clone().unwrap_or_else(Leadership::never),
+        readiness,
+        registry,
+        admissions: &mut features,
     };
-    if !needs_leader(options) {
-        let turn = Turn::WhileNobodyLeads(options.lease.clone());
-        leftovers::start(cluster, Vec::new(), turn);
-        return (views, None);
+    for feature in switches.features() {
+        (feature.start)(&mut start);
     }
-
-    let campaign = Campaign::new(cluster, &options.lease, registry);
-    let turn = Turn::WhileLeading(campaign.leadership());
-    leftovers::start(cluster, headroom_namespaces(options), turn);
-    views.lender = options.caches.then(|| {
-        caches::start(
-            cluster,
-            namespaces,
-            rules.clone(),
-            campaign.leadership(),
-            readiness,
-            registry,
-        )
-    });
-    if options.busy_runners {
-        let busy_runners = BusyRunners {
-            cluster: cluster.clone(),
-            namespaces: namespaces.clone(),
-            runners: runners.clone(),
-            rules: rules.clone(),
-            context,
-        };
-        busy_runners.start(campaign.leadership());
-    }
-    if options.headroom.enabled {
-        let inputs = headroom::Inputs {
-            cluster,
-            namespaces,
-            runners,
-            rules: rules.clone(),
-        };
-        headroom::start(&options.headroom, inputs, campaign.leadership(), registry);
-    }
-    (views, Some(campaign))
+    let turn = leadership.map_or_else(
+        || Turn::WhileNobodyLeads(options.lease.clone()),
+        Turn::WhileLeading,
+    );
+    leftovers::start(cluster, &jobs, features.headroom.clone(), turn);
+    let views = Views {
+        jobs: Some(jobs),
+        context: Some(context),
+        features,
+        slow_work,
+    };
+    (views, campaign)
 }
 
 async fn start_rules(
@@ -202,7 +176,7 @@ async fn connect(
 ) -> Result<Option<Cluster>, client::Error> {
     if !options.rules.is_empty()
         && options.namespace.is_none()
-        && options.runner_namespace.is_empty()
+        && options.features.runner_namespace.is_empty()
     {
         return Ok(None);
     }

@@ -7,16 +7,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    check,
-    render::{self, BAD, FAINT, GOOD},
-    tenancy::Tenancy,
-};
+use self::cases::{Case, Mismatch, Suite};
 use crate::{
-    cli::test::cases::{Case, Mismatch, Suite},
     reload::disk::{self, File},
     rules::{self, RuleSet},
-    text::diagnostic::{self, Faults, Problem, Text},
+    terminal::{
+        render::{self, BAD, FAINT, GOOD},
+        tenancy::Tenancy,
+    },
+    text::diagnostic::{self, Diagnostics, Problem, Text},
 };
 
 #[derive(clap::Args)]
@@ -53,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
         } else {
             &suite.rules_from
         };
-        let Some(rules) = check::load(paths, &options.tenancy) else {
+        let Some(rules) = options.tenancy.rules(paths) else {
             return Ok(false);
         };
         anyhow::ensure!(
@@ -88,9 +87,9 @@ fn read(file: &File, problems: &mut Vec<Problem>) -> Result<Vec<Suite>, Box<Prob
         .iter()
         .filter(|document| rules::is_test_cases(document))
     {
-        let mut faults = Faults::default();
-        suites.extend(Suite::compile(document, folder, &mut faults));
-        problems.extend(text.problems(document, faults));
+        let mut diagnostics = Diagnostics::default();
+        suites.extend(Suite::compile(document, folder, &mut diagnostics));
+        problems.extend(text.problems(document, diagnostics));
     }
     Ok(suites)
 }

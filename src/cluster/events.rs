@@ -93,6 +93,13 @@ impl Events {
         self.send(event("Warning", about, reason, message, &Value::Null));
     }
 
+    /// As [`Self::warn`], where replicas may word it differently: the first to report the `occasion` wins.
+    pub fn warn_once(&self, about: &ObjectReference, reason: &str, message: &str, occasion: &str) {
+        let mut own = event("Warning", about, reason, message, &Value::Null);
+        own.metadata = event("Warning", about, reason, occasion, &Value::Null).metadata;
+        self.send(own);
+    }
+
     /// As [`Self::warn`], with annotations for a program to read.
     pub fn warn_with(
         &self,

@@ -74,6 +74,14 @@ impl Campaign {
 }
 
 impl Leadership {
+    /// For a replica that does not stand for election.
+    pub fn never() -> Self {
+        Self {
+            term: watch::channel(None).1,
+            working: Arc::default(),
+        }
+    }
+
     /// Runs `work()` whenever this replica leads, and drops the future before another can take the
     /// Lease. Never returns.
     pub async fn while_leading<F: Future<Output = ()>>(mut self, mut work: impl FnMut() -> F) {

@@ -10,7 +10,7 @@ use kube::{
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::model::pod;
+use crate::model::{facts::LEGACY_RUNNER_LABEL, pod};
 
 /// The text of a whole page is in memory at once, so this bounds what a list costs.
 const PAGE_SIZE: u32 = 100;
@@ -35,6 +35,10 @@ pub struct Source {
 impl Source {
     pub const RUNNER_PODS: Self =
         Self::new("runners", "v1", "pods").labels("actions-ephemeral-runner=True");
+    pub const LEGACY_RUNNER_PODS: Self =
+        Self::new("legacy-runners", "v1", "pods").labels(LEGACY_RUNNER_LABEL);
+    pub const POD_WARNINGS: Self =
+        Self::new("events", "v1", "events").fields("type=Warning,involvedObject.kind=Pod");
     /// Workflow pods, and the pods of container steps.
     pub const HOOK_PODS: Self = Self::new("workflow-pods", "v1", "pods").labels(pod::RUNNER_LABEL);
     pub const EPHEMERAL_RUNNERS: Self = Self::new(

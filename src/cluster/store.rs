@@ -144,6 +144,17 @@ impl<T: Trim> Store<T> {
         self.kept_alive_by(receiver)
     }
 
+    /// What the store holds, and then each change. An object may come twice.
+    pub fn replay(&self) -> impl Stream<Item = Change<T>> + Send + Unpin + use<T> {
+        let changes = self.changes();
+        let present = self.all().into_iter().map(|(key, object)| Change {
+            key,
+            before: None,
+            after: Some(object),
+        });
+        stream::iter(present).chain(changes)
+    }
+
     fn kept_alive_by<S: Stream>(&self, stream: S) -> impl Stream<Item = S::Item> + use<S, T> {
         let subscription = self.subscription.clone();
         stream.inspect(move |_| {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Subject, journal::Journal, placement};
+use super::{Subject, actions::placement, journal::Journal};
 use crate::{
     model::pod::{self, Kind},
     text::json::Json,

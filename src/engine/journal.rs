@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Outcome, Verdict};
+use super::{Effects, Outcome, Verdict};
 use crate::{
     model::sizing::Decision,
     patch::writes::Writes,
@@ -62,6 +62,7 @@ pub struct Journal<'r> {
     pub warnings: Vec<String>,
     pub writes: Writes,
     pub sizing: Option<Box<Decision>>,
+    pub effects: Effects,
     /// The first one.
     pub denial: Option<Denial<'r>>,
 }
@@ -75,6 +76,7 @@ impl<'r> Journal<'r> {
             warnings: Vec::new(),
             writes: Writes::default(),
             sizing: None,
+            effects: Effects::default(),
             denial: None,
         }
     }
@@ -168,6 +170,10 @@ impl<'r> Journal<'r> {
             (None, None) => Verdict::Unchanged,
         };
         Outcome {
+            effects: match verdict {
+                Verdict::Denied(_) => Effects::default(),
+                _ => self.effects,
+            },
             verdict,
             reports: self.reports,
             warnings: self.warnings,

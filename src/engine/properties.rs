@@ -10,9 +10,12 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::tests::{built_in, decide, parse, rule_set, with_runner};
+use super::{
+    offline::scenario::Scenario,
+    tests::{built_in, decide, parse, rule_set, with_runner},
+};
 use crate::{
-    engine::{self, Admission, scenario::Scenario},
+    engine::{self, Admission},
     patch::diff,
     rules::RuleSet,
     text::json::Json,
@@ -218,7 +221,7 @@ proptest! {
     ) {
         let rules: Value = matches.iter().enumerate().map(|(name, matches)| json!({"name": name, "match": matches})).collect();
         let rules = rule_set(&json!({"rules": rules}).to_string());
-        let scenario = Scenario::new(built_in("workflow-0.8"), if is_known { with_runner() } else { crate::engine::scenario::Given::default() }).unwrap();
+        let scenario = Scenario::new(built_in("workflow-0.8"), if is_known { with_runner() } else { crate::engine::offline::scenario::Given::default() }).unwrap();
         let seen = |explain| {
             let Scenario { object, namespace, facts, .. } = &scenario;
             let admission = Admission { explain, ..Admission::new(object, namespace, facts) };

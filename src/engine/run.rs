@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::{
     Status, Subject,
     accounts::Accounts,
-    action::{Effect, Workbench},
-    defects::{self, Defect},
+    actions::{Actions, Effect, placement},
+    invalid_fields::{self, InvalidField},
     journal::{self, Journal},
-    labels, placement, repair,
+    labels, repair,
 };
 use crate::{
     model::budget,
@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct Failure<'r> {
+pub struct RuleError<'r> {
     pub rule: &'r Rule,
     pub cause: String,
     /// Whether the pod is as if the rule had never run.
@@ -36,7 +36,7 @@ pub struct Run<'a, 'r> {
     services: &'a HashSet<&'a str>,
     pub pod: Value,
     pub journal: Journal<'r>,
-    pub failures: Vec<Failure<'r>>,
+    pub failures: Vec<RuleError<'r>>,
     /// The steps of repairing and checking the result.
     pub overhead: usize,
     /// The last policy with `applyRules: One` of which a rule has applied.
@@ -102,12 +102,12 @@ impl<'a, 'r> Run<'a, 'r> {
     }
 
     fn is_refused(&self) -> bool {
-        let refuses = |failure: &Failure<'_>| failure.rule.refuses_on_error();
+        let refuses = |failure: &RuleError<'_>| failure.rule.refuses_on_error();
         self.journal.denial.is_some() || self.failures.last().is_some_and(refuses)
     }
 
     fn fail(&mut self, rule: &'r Rule, cause: String, depends_on_others: bool) {
-        self.failures.push(Failure {
+        self.failures.push(RuleError {
             rule,
             cause,
             is_undone: false,
@@ -138,7 +138,7 @@ impl<'a, 'r> Run<'a, 'r> {
                 if let Some(checkpoint) = checkpoint {
                     self.pod = checkpoint;
                 }
-                self.failures.push(Failure {
+                self.failures.push(RuleError {
                     rule,
                     cause,
                     // Who places the pod was settled with this rule among them.
@@ -157,21 +157,21 @@ impl<'a, 'r> Run<'a, 'r> {
                 "an earlier rule of its policy applied".to_owned(),
             ));
         }
-        let workbench = Workbench {
+        let actions = Actions {
             without_tenants: self.without_tenants.as_ref(),
-            ..Workbench::new(self.subject, self.services, &self.journal.writes)
+            ..Actions::new(self.subject, self.services, &self.journal.writes)
         };
-        let effect = workbench.apply(rule, &mut self.pod)?;
+        let effect = actions.apply(rule, &mut self.pod)?;
         labels::check(self.subject.pod, &self.pod)?;
-        if let Some(decision) = workbench.sizing.take() {
+        if let Some(decision) = actions.sizing.take() {
             self.journal.sizing = Some(decision.into());
         }
-        for warning in workbench.warnings.into_inner() {
+        for warning in actions.warnings.into_inner() {
             self.journal.warn(warning);
         }
         if let Some(pod) = &mut self.without_tenants {
             // Only the real pod's result is reported, and the rule has passed on that.
-            drop(Workbench::new(self.subject, self.services, &Writes::default()).apply(rule, pod));
+            drop(Actions::new(self.subject, self.services, &Writes::default()).apply(rule, pod));
         }
         if self.subject.kind.is_some() {
             repair::after_rule(&mut self.pod, &self.journal.writes, mark);
@@ -215,8 +215,12 @@ impl<'a, 'r> Run<'a, 'r> {
                 .map(|operation| operation.path)
                 .collect();
             repair::pod(&mut trial.pod, self.subject, &mut trial.journal);
-            if let Some(defect) = trial.defects().difference(&self.defects()).next() {
-                return Err(defect.message.clone());
+            if let Some(field) = trial
+                .invalid_fields()
+                .difference(&self.invalid_fields())
+                .next()
+            {
+                return Err(field.message.clone());
             }
             if let Some(mut decision) = trial.journal.sizing {
                 decision.audit = true;
@@ -253,8 +257,8 @@ impl<'a, 'r> Run<'a, 'r> {
     /// Repairs the result, and fails the rule that brought in each defect that is left.
     fn finish(&mut self) {
         repair::pod(&mut self.pod, self.subject, &mut self.journal);
-        let mut blamed: Vec<_> = (self.defects().iter())
-            .filter_map(|defect| Some((defect.blame(&self.journal)?, defect.is_a_lack)))
+        let mut blamed: Vec<_> = (self.invalid_fields().iter())
+            .filter_map(|field| Some((field.blame(&self.journal)?, field.is_a_lack)))
             .collect();
         blamed.sort_by_key(|((rule, _), is_a_lack)| (rule.rank, *is_a_lack));
         blamed.dedup_by_key(|((rule, _), _)| rule.rank);
@@ -264,14 +268,14 @@ impl<'a, 'r> Run<'a, 'r> {
     }
 
     /// What the API server would reject, less what the pod arrived with.
-    fn defects(&self) -> BTreeSet<Defect> {
+    fn invalid_fields(&self) -> BTreeSet<InvalidField> {
         if self.subject.kind.is_none() {
             return BTreeSet::new();
         }
-        let found = defects::of(&self.pod, self.subject);
+        let found = invalid_fields::of(&self.pod, self.subject);
         if found.is_empty() {
             return found;
         }
-        &found - &defects::of(self.subject.pod, self.subject)
+        &found - &invalid_fields::of(self.subject.pod, self.subject)
     }
 }

@@ -7,8 +7,8 @@ use kube::core::SelectorExt;
 use super::{
     Need, Status, Subject,
     accounts::Accounts,
+    actions::placement,
     journal::{self, Journal},
-    placement,
 };
 use crate::{
     expression::{self, Expression},

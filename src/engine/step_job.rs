@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Admission, Need, Outcome, Status, Subject, journal::Journal, pipeline};
+use super::{Admission, Need, Outcome, Status, Subject, Target, journal::Journal, pipeline};
 use crate::{
     expression::Variable,
     model::{
@@ -105,7 +105,7 @@ pub fn decide<'r>(
 
 fn refusal<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Option<Outcome<'r>>, Need> {
     let subject = Subject::new(Admission {
-        is_template: true,
+        target: Target::StepTemplate,
         ..admission
     });
     let mut outcome = pipeline(rules, |_| true, &subject)?;

@@ -4,14 +4,14 @@ use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap, ops::Deref};
 
 use serde_json::Value;
 
-use super::Admission;
+use super::{Admission, Target};
 use crate::{
     expression::{Scope, Variable},
     model::{
         budget,
         facts::Topic,
         pod::{self, Kind},
-        size::Size,
+        resource_list::Size,
     },
 };
 
@@ -28,7 +28,10 @@ impl<'a> Subject<'a> {
     pub fn new(admission: Admission<'a>) -> Self {
         Self {
             admission,
-            kind: Kind::of(admission.pod),
+            kind: match admission.target {
+                Target::BusyRunner => Some(Kind::BusyRunner),
+                Target::NewPod | Target::StepTemplate => Kind::of(admission.pod),
+            },
             env: OnceCell::new(),
             labels: OnceCell::new(),
             runner_pod: OnceCell::new(),

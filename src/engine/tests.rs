@@ -16,9 +16,11 @@ mod validating;
 
 use serde_json::Value;
 
-use super::{Outcome, Verdict};
+use super::{
+    Outcome, Verdict,
+    offline::scenario::{self, Given, Scenario},
+};
 use crate::{
-    engine::scenario::{self, Given, Scenario},
     model::facts::Job,
     rules::{self, RuleSet},
     text::{diagnostic, yaml},

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Admission, Need, Status, Subject,
+    Admission, Need, Status, Subject, Target,
     accounts::Accounts,
     journal::{self, Journal},
     select::RUN_AGAIN,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Why a validation does not hold.
-enum Objection {
+enum Unmet {
     /// With its message, and whether that may hold the pod's variables.
     False(String, bool),
     Undecided(String),
@@ -41,13 +41,18 @@ pub fn pod<'r>(
     subject.kind = arrived.kind;
     for (rule, doubt) in rules {
         for check in rule.validations.iter().flat_map(|all| &all.checks) {
-            let objection = accounts
-                .pay(rule, || object(check, &subject, journal))
-                .unwrap_or_else(|over_budget| Ok(Some(Objection::Failed(over_budget))))?;
-            match objection {
+            let unmet = accounts
+                .pay(rule, || try_check(check, &subject, journal))
+                .unwrap_or_else(|over_budget| Ok(Some(Unmet::Failed(over_budget))))?;
+            match unmet {
                 None => continue,
-                Some(_) if arrived.is_template && step_job::awaits_default(check, pod) => continue,
-                Some(objection) => record(objection, doubt, rule, journal),
+                Some(_)
+                    if arrived.target == Target::StepTemplate
+                        && step_job::awaits_default(check, pod) =>
+                {
+                    continue;
+                }
+                Some(unmet) => record(unmet, doubt, rule, journal),
             }
             if journal.denial.is_some() {
                 return Ok(());
@@ -58,11 +63,11 @@ pub fn pod<'r>(
 }
 
 /// The expression is tried first, since `a || b` may not need the fact that `b` reads.
-fn object(
+fn try_check(
     check: &Validation,
     subject: &Subject<'_>,
     journal: &Journal<'_>,
-) -> Result<Option<Objection>, Need> {
+) -> Result<Option<Unmet>, Need> {
     let error = match check.expression.holds(subject) {
         Ok(true) => return Ok(None),
         Ok(false) => return Ok(Some(refusal(check, subject, journal))),
@@ -72,14 +77,14 @@ fn object(
     for topic in variables.filter_map(|&variable| subject.topic(variable)) {
         match subject.facts.gap(topic) {
             Some(Gap::Pending) => return Err(Need::Fact(topic)),
-            Some(Gap::Missing(reason)) => return Ok(Some(Objection::Undecided(reason.to_owned()))),
+            Some(Gap::Missing(reason)) => return Ok(Some(Unmet::Undecided(reason.to_owned()))),
             None => {}
         }
     }
-    Ok(Some(Objection::Failed(error.to_string())))
+    Ok(Some(Unmet::Failed(error.to_string())))
 }
 
-fn refusal(check: &Validation, subject: &Subject<'_>, journal: &Journal<'_>) -> Objection {
+fn refusal(check: &Validation, subject: &Subject<'_>, journal: &Journal<'_>) -> Unmet {
     let message = check.message.as_ref();
     let is_private = message.is_some_and(|message| {
         let mut variables = message.variables().iter();
@@ -98,7 +103,7 @@ fn refusal(check: &Validation, subject: &Subject<'_>, journal: &Journal<'_>) -> 
     if !writers.is_empty() {
         text = format!("{text} (set by {})", journal::rule_names(&writers));
     }
-    Objection::False(text, is_private)
+    Unmet::False(text, is_private)
 }
 
 /// The rules that wrote what `expression` reads of the pod.
@@ -147,25 +152,18 @@ fn resources_in(path: &str) -> Option<&str> {
 }
 
 /// With a `doubt`, the rule may not be for this pod at all.
-fn record<'r>(
-    objection: Objection,
-    doubt: Option<&String>,
-    rule: &'r Rule,
-    journal: &mut Journal<'r>,
-) {
+fn record<'r>(unmet: Unmet, doubt: Option<&String>, rule: &'r Rule, journal: &mut Journal<'r>) {
     let skips = |choice: OnFailure| choice == OnFailure::Skip;
     // A tenant's rule could cause the error, and so get round the check.
     let may_fail =
         skips(rule.on_error) && (rule.is_tenants() || !journal.applied().any(Rule::is_tenants));
-    let (status, reason, is_private, is_excused) = match (objection, doubt.cloned()) {
-        (Objection::False(message, is_private), None) => {
-            (Status::Refused, message, is_private, false)
-        }
-        (Objection::False(message, is_private), Some(doubt)) => {
+    let (status, reason, is_private, is_excused) = match (unmet, doubt.cloned()) {
+        (Unmet::False(message, is_private), None) => (Status::Refused, message, is_private, false),
+        (Unmet::False(message, is_private), Some(doubt)) => {
             let message = format!("{message}; the rule may not be for this pod, but {doubt}");
             (Status::Missing(doubt), message, is_private, false)
         }
-        (Objection::Undecided(reason), _) | (Objection::Failed(_), Some(reason)) => {
+        (Unmet::Undecided(reason), _) | (Unmet::Failed(_), Some(reason)) => {
             let message = format!("a validation cannot be decided: {reason}");
             (
                 Status::Missing(reason),
@@ -174,7 +172,7 @@ fn record<'r>(
                 skips(rule.on_missing),
             )
         }
-        (Objection::Failed(cause), None) => (Status::Failed(cause.clone()), cause, false, may_fail),
+        (Unmet::Failed(cause), None) => (Status::Failed(cause.clone()), cause, false, may_fail),
     };
     if rule.is_audit() {
         let reason = if is_private {

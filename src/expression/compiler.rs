@@ -12,9 +12,9 @@ use cel::common::ast::operators::{
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 
-use super::error::Mistake;
+use super::error::CompileError;
 use super::functions::ENV_VARIABLE;
-use super::json::{Selection, Step};
+use super::json::{Access, Selection};
 use super::library::AMOUNT;
 use super::pattern::{self, Patterns};
 use super::policy::Input;
@@ -74,7 +74,7 @@ pub struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn run(tree: &mut IdedExpr, dialect: Dialect<'a>) -> Result<Self, Mistake> {
+    pub fn run(tree: &mut IdedExpr, dialect: Dialect<'a>) -> Result<Self, CompileError> {
         let mut compiler = Self {
             dialect,
             ..Self::default()
@@ -86,7 +86,7 @@ impl<'a> Compiler<'a> {
         Ok(compiler)
     }
 
-    fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Mistake> {
+    fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), CompileError> {
         self.cost += budget::UNIT;
         if self.bind_composite(tree)? {
             return Ok(());
@@ -128,14 +128,14 @@ impl<'a> Compiler<'a> {
                 }
             }
             Expr::Struct(_) | Expr::Unspecified => {
-                return Err(Mistake::new("syntax error in the expression"));
+                return Err(CompileError::new("syntax error in the expression"));
             }
         }
         Ok(())
     }
 
     /// The variable and the steps, if `tree` is just that: `object.spec.containers[0].?image`.
-    fn path(&self, tree: &IdedExpr) -> Option<(Root, Vec<Step>)> {
+    fn path(&self, tree: &IdedExpr) -> Option<(Root, Vec<Access>)> {
         let (operand, step) = match &tree.expr {
             Expr::Ident(name) if !self.locals.contains(name) => {
                 let variable = self
@@ -145,12 +145,12 @@ impl<'a> Compiler<'a> {
                     .find(|v| v.name() == name)?;
                 return Some((variable, Vec::new()));
             }
-            Expr::Select(select) => (&*select.operand, Step::Key(select.field.as_str().into())),
+            Expr::Select(select) => (&*select.operand, Access::Key(select.field.as_str().into())),
             Expr::Call(call) if [INDEX, OPT_INDEX, OPT_SELECT].contains(&&*call.func_name) => {
                 let step = match &call.args.get(1)?.expr {
-                    Expr::Literal(LiteralValue::String(key)) => Step::Key(key.inner().into()),
+                    Expr::Literal(LiteralValue::String(key)) => Access::Key(key.inner().into()),
                     Expr::Literal(LiteralValue::Int(index)) => {
-                        Step::Index(usize::try_from(*index.inner()).ok()?)
+                        Access::Index(usize::try_from(*index.inner()).ok()?)
                     }
                     _ => return None,
                 };
@@ -163,12 +163,12 @@ impl<'a> Compiler<'a> {
         Some((variable, path))
     }
 
-    fn read(&mut self, variable: Root, path: Vec<Step>) -> Result<(), Mistake> {
-        if let (Root::Rule(Variable::Job), Some(Step::Key(field))) = (variable, path.first()) {
+    fn read(&mut self, variable: Root, path: Vec<Access>) -> Result<(), CompileError> {
+        if let (Root::Rule(Variable::Job), Some(Access::Key(field))) = (variable, path.first()) {
             names::check_job_field(field)?;
         }
         for step in &path {
-            let name = if let Step::Key(key) = step { key } else { "" };
+            let name = if let Access::Key(key) = step { key } else { "" };
             // The interpreter tries each prefix of a dotted path as the name of a variable.
             self.cost += (budget::UNIT + name.len()) * path.len();
         }
@@ -221,7 +221,7 @@ impl<'a> Compiler<'a> {
         self.lookup(call.args.first().filter(|_| call.func_name == INDEX)?)
     }
 
-    fn call(&mut self, call: &mut CallExpr) -> Result<(), Mistake> {
+    fn call(&mut self, call: &mut CallExpr) -> Result<(), CompileError> {
         match (call.func_name.as_str(), &mut call.args[..]) {
             // These look at a boolean, and pass anything else on untouched.
             (CONDITIONAL | LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | NOT_STRICTLY_FALSE, args) => {
@@ -273,16 +273,16 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn pattern_call(&mut self, call: &mut CallExpr) -> Result<(), Mistake> {
+    fn pattern_call(&mut self, call: &mut CallExpr) -> Result<(), CompileError> {
         call.args
             .splice(..0, call.target.take().map(|target| *target));
         let Some(Expr::Literal(LiteralValue::String(source))) = call.args.get(1).map(|a| &a.expr)
         else {
             let name = &call.func_name;
-            return Err(
-                Mistake::new(format!("the pattern of `{name}` must be a string literal"))
-                    .with_help("for computed text, use contains(), startsWith() or endsWith()"),
-            );
+            return Err(CompileError::new(format!(
+                "the pattern of `{name}` must be a string literal"
+            ))
+            .with_help("for computed text, use contains(), startsWith() or endsWith()"));
         };
         let variable = node(Expr::Ident(self.patterns.add(source, &call.func_name)?));
         self.operands(&mut call.args)?;
@@ -291,7 +291,7 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn comprehension(&mut self, loop_: &mut ComprehensionExpr) -> Result<(), Mistake> {
+    fn comprehension(&mut self, loop_: &mut ComprehensionExpr) -> Result<(), CompileError> {
         self.visit(&mut loop_.iter_range)?;
         self.operands([&mut loop_.accu_init])?;
 
@@ -314,12 +314,12 @@ impl<'a> Compiler<'a> {
     fn operands<'t>(
         &mut self,
         operands: impl IntoIterator<Item = &'t mut IdedExpr>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), CompileError> {
         let mut operands = operands.into_iter();
         operands.try_for_each(|operand| self.metered(budget::WEIGH, operand))
     }
 
-    fn metered(&mut self, meter: &str, tree: &mut IdedExpr) -> Result<(), Mistake> {
+    fn metered(&mut self, meter: &str, tree: &mut IdedExpr) -> Result<(), CompileError> {
         let is_paid_for = match &tree.expr {
             Expr::Literal(literal) => !matches!(literal, LiteralValue::Double(_)),
             Expr::List(_) => true,

@@ -10,12 +10,12 @@ const MAX_QUOTED_CHARS: usize = 120;
 /// Why an expression cannot be loaded. Each field is one line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Mistake {
+pub struct CompileError {
     pub message: String,
     pub help: Option<String>,
 }
 
-impl Mistake {
+impl CompileError {
     pub(super) fn new(message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -29,7 +29,7 @@ impl Mistake {
     }
 }
 
-impl From<Exceeded> for Mistake {
+impl From<Exceeded> for CompileError {
     fn from(limit: Exceeded) -> Self {
         Self::new(format!("loading these rules passes {limit}"))
     }

@@ -14,7 +14,7 @@ use cel::common::types::{
 use cel::common::value::{CowVal, FromVal, Val};
 use cel::{Context, DeclarationError, Env, ExecutionError, extensions};
 
-use super::error::Mistake;
+use super::error::CompileError;
 use super::tree::node;
 use super::{budget, label_value, library, loops, pattern};
 
@@ -33,11 +33,11 @@ impl fmt::Debug for Environment {
     }
 }
 
-pub fn environment() -> Result<Environment, Mistake> {
+pub fn environment() -> Result<Environment, CompileError> {
     static SHARED: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new(declare);
     match &*SHARED {
         Ok(env) => Ok(Environment(Arc::clone(env))),
-        Err(error) => Err(Mistake::new(format!("cannot set up CEL: {error}"))),
+        Err(error) => Err(CompileError::new(format!("cannot set up CEL: {error}"))),
     }
 }
 

@@ -14,7 +14,7 @@ use super::library::Opaque;
 
 /// A step into a value that is spelt out in the source: `.name`, `["name"]` or `[0]`.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Access {
     Key(Box<str>),
     Index(usize),
 }
@@ -23,14 +23,14 @@ pub enum Step {
 #[derive(Debug)]
 pub enum Selection {
     Whole,
-    Parts(Vec<(Step, Selection)>),
+    Parts(Vec<(Access, Selection)>),
 }
 
 impl Selection {
     pub const NOTHING: Self = Self::Parts(Vec::new());
 
     /// Selects all that lies at and below `path`.
-    pub fn add(&mut self, mut path: impl Iterator<Item = Step>) {
+    pub fn add(&mut self, mut path: impl Iterator<Item = Access>) {
         let Self::Parts(parts) = self else { return };
         let Some(step) = path.next() else {
             *self = Self::Whole;
@@ -50,7 +50,11 @@ impl Selection {
             return vec![Vec::new()];
         };
         let paths = parts.iter().flat_map(|(step, part)| {
-            let key = if let Step::Key(key) = step { key } else { "*" };
+            let key = if let Access::Key(key) = step {
+                key
+            } else {
+                "*"
+            };
             part.paths()
                 .into_iter()
                 .map(move |rest| [vec![key], rest].concat())
@@ -71,7 +75,7 @@ impl Selection {
             }
             (Self::Parts(parts), Value::Array(items)) => {
                 list(items.iter().enumerate().map(|(index, item)| {
-                    match parts.iter().find(|(step, _)| *step == Step::Index(index)) {
+                    match parts.iter().find(|(step, _)| *step == Access::Index(index)) {
                         Some((_, part)) => part.convert(item),
                         None => Box::new(CelNull),
                     }
@@ -79,7 +83,7 @@ impl Selection {
             }
             (Self::Parts(parts), Value::Object(fields)) => {
                 map(parts.iter().filter_map(|(step, part)| {
-                    let Step::Key(key) = step else { return None };
+                    let Access::Key(key) = step else { return None };
                     let (key, field) = fields.get_key_value(&**key)?;
                     Some((key, part.convert(field)))
                 }))

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::compiler::{Dialect, Root};
-use super::error::{Mistake, one_line};
+use super::error::{CompileError, one_line};
 
 const JOB_FIELDS: [&str; 6] = [
     "repository",
@@ -193,9 +193,9 @@ pub const METHODS: &[Signature] = &[
 /// The Jaro similarity above which a name is taken for a misspelling of another.
 const MIN_SIMILARITY: f64 = 0.75;
 
-pub fn refuse_network(name: &str) -> Result<(), Mistake> {
+pub fn refuse_network(name: &str) -> Result<(), CompileError> {
     match NETWORK.iter().find(|(library, _)| *library == name) {
-        Some((_, asked)) => Err(Mistake::new(format!(
+        Some((_, asked)) => Err(CompileError::new(format!(
             "the library `{name}` is not supported: it asks {asked}"
         ))
         .with_help("podtailor answers from memory, and sends no request during an admission")),
@@ -203,7 +203,7 @@ pub fn refuse_network(name: &str) -> Result<(), Mistake> {
     }
 }
 
-pub fn unknown_variable(name: &str, locals: &[String], dialect: Dialect<'_>) -> Mistake {
+pub fn unknown_variable(name: &str, locals: &[String], dialect: Dialect<'_>) -> CompileError {
     let mut variables: Vec<_> = dialect.roots().into_iter().map(Root::name).collect();
     if let Dialect::Policy(_) = dialect {
         variables.push("variables.NAME");
@@ -215,19 +215,19 @@ pub fn unknown_variable(name: &str, locals: &[String], dialect: Dialect<'_>) -> 
         locals.map(String::as_str).chain(variables.iter().copied()),
     )
     .unwrap_or_else(|| format!("the variables are {}", variables.join(", ")));
-    Mistake::new(format!("unknown variable `{}`", one_line(name))).with_help(help)
+    CompileError::new(format!("unknown variable `{}`", one_line(name))).with_help(help)
 }
 
-pub fn check_job_field(field: &str) -> Result<(), Mistake> {
+pub fn check_job_field(field: &str) -> Result<(), CompileError> {
     if JOB_FIELDS.contains(&field) {
         return Ok(());
     }
     let help = suggestion(field, JOB_FIELDS.into_iter())
         .unwrap_or_else(|| format!("its fields are {}", JOB_FIELDS.join(", ")));
-    Err(Mistake::new(format!("`job` has no field `{}`", one_line(field))).with_help(help))
+    Err(CompileError::new(format!("`job` has no field `{}`", one_line(field))).with_help(help))
 }
 
-pub fn check_call(name: &str, is_method: bool, arguments: usize) -> Result<(), Mistake> {
+pub fn check_call(name: &str, is_method: bool, arguments: usize) -> Result<(), CompileError> {
     let (table, other_table, other_form) = if is_method {
         (METHODS, FUNCTIONS, format!("{name}(x)"))
     } else {
@@ -241,11 +241,11 @@ pub fn check_call(name: &str, is_method: bool, arguments: usize) -> Result<(), M
                 (least, most) if least == most => format!("{least} arguments"),
                 (least, most) => format!("{least} or {most} arguments"),
             };
-            Err(Mistake::new(format!(
+            Err(CompileError::new(format!(
                 "`{name}` takes {takes}, not {arguments}"
             )))
         }
-        None => Err(Mistake {
+        None => Err(CompileError {
             message: format!("unknown function `{}`", one_line(name)),
             help: if other_table.iter().any(|(known, _)| *known == name) {
                 Some(format!("write it as `{other_form}`"))

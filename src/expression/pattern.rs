@@ -15,7 +15,7 @@ use cel::{Context, DeclarationError, Env, ExecutionError};
 use regex_automata::nfa::thompson::{self, WhichCaptures, pikevm::PikeVM};
 use regex_automata::util::syntax;
 
-use super::error::{Mistake, one_line};
+use super::error::{CompileError, one_line};
 use super::functions::{Arguments, Outcome, any, cast, unpack};
 use super::{budget, json};
 use crate::model;
@@ -57,15 +57,15 @@ pub struct Patterns {
 
 impl Patterns {
     /// Compiles one more, and returns the name of the variable that will hold it.
-    pub fn add(&mut self, source: &str, function: &str) -> Result<String, Mistake> {
+    pub fn add(&mut self, source: &str, function: &str) -> Result<String, CompileError> {
         let index = self.compiled.len();
         if index == MAX_PATTERNS {
             let message = format!("the expression has more than {MAX_PATTERNS} patterns");
-            return Err(Mistake::new(message).with_help("join patterns with `|`"));
+            return Err(CompileError::new(message).with_help("join patterns with `|`"));
         }
         self.caseless_classes += caseless::classes(source);
         if self.caseless_classes > MAX_CASELESS_CLASSES {
-            return Err(Mistake::new(format!(
+            return Err(CompileError::new(format!(
                 "the expression has more than {MAX_CASELESS_CLASSES} character classes in `(?i)` patterns"
             ))
             .with_help("leave out `(?i)`, and call lowerAscii() on the text"));
@@ -91,10 +91,10 @@ fn variable(index: usize) -> String {
 struct Pattern(Arc<PikeVM>);
 
 impl Pattern {
-    fn compile(source: &str, reads_groups: bool) -> Result<Self, Mistake> {
+    fn compile(source: &str, reads_groups: bool) -> Result<Self, CompileError> {
         let problem = |problem: &str| {
             let source = one_line(source);
-            Mistake::new(format!("cannot use the pattern `{source}`: {problem}"))
+            CompileError::new(format!("cannot use the pattern `{source}`: {problem}"))
         };
         let limits = thompson::Config::new()
             .nfa_size_limit(Some(MAX_BYTES))

@@ -4,7 +4,7 @@ use cel::common::value::Val;
 use serde_json::Value;
 
 use super::compiler::Dialect;
-use super::error::{Cause, Error, Mistake};
+use super::error::{Cause, CompileError, Error};
 use super::program::{Bound, Program};
 use super::{budget, json};
 use crate::model::history::reads::Read;
@@ -59,7 +59,7 @@ pub struct Variables {
 pub struct Expression(Program);
 
 impl Variables {
-    pub fn define(&mut self, name: &str, source: &str) -> Result<(), Mistake> {
+    pub fn define(&mut self, name: &str, source: &str) -> Result<(), CompileError> {
         let (program, outcome) = match self.compile(source) {
             Ok(Expression(program)) => (Some(program), Ok(())),
             Err(mistake) => (None, Err(mistake)),
@@ -69,7 +69,7 @@ impl Variables {
         outcome
     }
 
-    pub fn compile(&self, source: &str) -> Result<Expression, Mistake> {
+    pub fn compile(&self, source: &str) -> Result<Expression, CompileError> {
         Program::compile_as(source, Dialect::Policy(&self.names)).map(Expression)
     }
 

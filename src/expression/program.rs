@@ -7,7 +7,7 @@ use cel::{Context, ExecutionError, IdedExpr};
 use serde_json::Value;
 
 use super::compiler::{Compiler, Dialect, Root, composite_name};
-use super::error::{Cause, Error, Mistake};
+use super::error::{Cause, CompileError, Error};
 use super::json::{self, Selection};
 use super::pattern::Patterns;
 use super::policy::Input;
@@ -34,11 +34,11 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn compile(source: &str) -> Result<Self, Mistake> {
+    pub fn compile(source: &str) -> Result<Self, CompileError> {
         Self::compile_as(source, Dialect::Rule)
     }
 
-    pub fn compile_as(source: &str, dialect: Dialect<'_>) -> Result<Self, Mistake> {
+    pub fn compile_as(source: &str, dialect: Dialect<'_>) -> Result<Self, CompileError> {
         let mut tree = syntax::parse(source, dialect)?;
         let written = tree.clone();
         let Compiler {

@@ -7,15 +7,15 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 use super::Variable;
 use super::compiler::{Dialect, Root};
 use super::policy::Input;
-use crate::model::history::reads::{Read, Source, Step, Usage};
+use crate::model::history::reads::{Read, Selector, Source, Usage};
 use crate::model::pod::CONTAINER_LISTS;
 
 /// A part of a variable, which nothing has looked into yet.
 #[derive(Clone)]
-struct Part(Root, Vec<Step>);
+struct Part(Root, Vec<Selector>);
 
 impl Part {
-    fn then(mut self, step: Step) -> Self {
+    fn then(mut self, step: Selector) -> Self {
         self.1.push(step);
         self
     }
@@ -65,13 +65,13 @@ impl<'a> Reader<'a> {
             }
             Expr::Select(select) => {
                 let part = self.visit(&select.operand).filter(|_| !select.test)?;
-                return Some(part.then(Step::key(&select.field)));
+                return Some(part.then(Selector::key(&select.field)));
             }
             Expr::Call(call) => return self.call(call),
             Expr::Comprehension(each) => {
                 let item = self
                     .visit(&each.iter_range)
-                    .map(|part| part.then(Step::Item));
+                    .map(|part| part.then(Selector::Item));
                 self.uses(&each.accu_init, &Usage::Whole);
                 self.locals.push((&each.accu_var, None));
                 self.uses(&each.result, &Usage::Whole);
@@ -111,9 +111,9 @@ impl<'a> Reader<'a> {
             (INDEX | OPT_INDEX | OPT_SELECT, [container, key]) => {
                 self.uses(key, &one_of(container));
                 let step = match &key.expr {
-                    Expr::Literal(LiteralValue::String(key)) => Step::key(key.inner()),
-                    Expr::Literal(_) => Step::Item,
-                    _ => Step::Any,
+                    Expr::Literal(LiteralValue::String(key)) => Selector::key(key.inner()),
+                    Expr::Literal(_) => Selector::Item,
+                    _ => Selector::Any,
                 };
                 return Some(self.visit(container)?.then(step));
             }
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
             (IN, [item, container]) => {
                 self.uses(item, &one_of(container));
                 // In a map it looks only at the keys, which are never withheld.
-                let items = self.visit(container).map(|part| part.then(Step::Item));
+                let items = self.visit(container).map(|part| part.then(Selector::Item));
                 self.note(items, &compared([*item]));
             }
             _ => {
@@ -175,7 +175,7 @@ fn compared<'a>(others: impl IntoIterator<Item = &'a IdedExpr>) -> Usage {
 }
 
 /// Where a part lies in the objects that history stores.
-fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Step>)> {
+fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Selector>)> {
     match root {
         Root::Rule(Variable::Object) | Root::Policy(Input::Object) => vec![(Source::Pod, steps)],
         Root::Rule(Variable::Runner) => vec![(Source::Runner, steps)],
@@ -183,7 +183,7 @@ fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Step>)> {
         Root::Rule(Variable::Container) => {
             let path = |list| {
                 [
-                    &[Step::key("spec"), Step::key(list), Step::Item],
+                    &[Selector::key("spec"), Selector::key(list), Selector::Item],
                     &steps[..],
                 ]
                 .concat()
@@ -192,14 +192,14 @@ fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Step>)> {
         }
         Root::Rule(Variable::Env) => {
             let variable = match steps.into_iter().next() {
-                Some(Step::Key(name)) => Step::Named(name),
+                Some(Selector::Key(name)) => Selector::Named(name),
                 // Going through a map gives its keys.
-                Some(Step::Item) => return Vec::new(),
-                _ => Step::Item,
+                Some(Selector::Item) => return Vec::new(),
+                _ => Selector::Item,
             };
             vec![(
                 Source::Pod,
-                [Step::to_env(), vec![variable, Step::key("value")]].concat(),
+                [Selector::to_env(), vec![variable, Selector::key("value")]].concat(),
             )]
         }
         _ => Vec::new(),

@@ -6,7 +6,7 @@ use cel::IdedExpr;
 use cel::parser::ParseErrors;
 
 use super::compiler::Dialect;
-use super::error::{Mistake, one_line};
+use super::error::{CompileError, one_line};
 use super::functions;
 use crate::model::budget;
 
@@ -27,9 +27,9 @@ const STEPS_TO_START: usize = 80_000;
 const STEPS_PER_SYMBOL: usize = 14_000;
 const BYTES_PER_SYMBOL: usize = 256;
 
-pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, Mistake> {
+pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, CompileError> {
     if source.trim().is_empty() {
-        return Err(Mistake::new("the expression is empty"));
+        return Err(CompileError::new("the expression is empty"));
     }
     let (limit, help) = match dialect {
         Dialect::Rule => (
@@ -42,7 +42,7 @@ pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, Mistake> {
         ),
     };
     if source.len() > limit {
-        return Err(Mistake::new(format!(
+        return Err(CompileError::new(format!(
             "the expression is {} bytes long, and the limit is {limit}",
             source.len()
         ))
@@ -62,9 +62,9 @@ pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, Mistake> {
         thread::Builder::new()
             .stack_size(PARSER_STACK_BYTES)
             .spawn_scoped(scope, parse)
-            .map_err(|error| Mistake::new(format!("cannot start the CEL parser: {error}")))?
+            .map_err(|error| CompileError::new(format!("cannot start the CEL parser: {error}")))?
             .join()
-            .map_err(|_| Mistake::new("the CEL parser crashed on this expression"))?
+            .map_err(|_| CompileError::new("the CEL parser crashed on this expression"))?
             .map_err(|errors| mistake(source, &errors))
     })
 }
@@ -84,18 +84,18 @@ fn count_symbols(source: &str) -> usize {
     symbols
 }
 
-pub fn too_deep() -> Mistake {
-    Mistake::new("the expression is nested too deeply")
+pub fn too_deep() -> CompileError {
+    CompileError::new("the expression is nested too deeply")
         .with_help("split it up, or look values up in a map in place of a chain of `? :`")
 }
 
 /// Only the first error counts: the rest mostly follow from it.
-fn mistake(source: &str, errors: &ParseErrors) -> Mistake {
+fn mistake(source: &str, errors: &ParseErrors) -> CompileError {
     if errors.to_string().contains("Recursion limit of") {
         return too_deep();
     }
     let Some(first) = errors.errors.first() else {
-        return Mistake::new("syntax error in the expression");
+        return CompileError::new("syntax error in the expression");
     };
     let (line, column) = first.pos;
     let place = if source.trim_end().contains('\n') {
@@ -112,7 +112,7 @@ fn mistake(source: &str, errors: &ParseErrors) -> Mistake {
     } else {
         problem
     };
-    let mistake = Mistake::new(format!(
+    let mistake = CompileError::new(format!(
         "syntax error at {place} of `{}`: {}",
         one_line(source),
         one_line(problem)

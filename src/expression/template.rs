@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::error::{Cause, Error, Mistake, one_line};
+use super::error::{Cause, CompileError, Error, one_line};
 use super::program::Program;
 use super::{Scope, Variable, budget, json, syntax};
 use crate::model::history::reads::{Read, Usage};
@@ -29,7 +29,7 @@ impl Template {
         text.contains(OPEN)
     }
 
-    pub fn compile(text: &str) -> Result<Self, Mistake> {
+    pub fn compile(text: &str) -> Result<Self, CompileError> {
         let mut parts = Vec::new();
         let mut variables = Vec::new();
         let mut rest = text;
@@ -167,9 +167,9 @@ fn append(text: &mut String, value: &Value) -> Result<(), Cause> {
     Ok(())
 }
 
-fn unclosed(inside: &str) -> Mistake {
+fn unclosed(inside: &str) -> CompileError {
     let opened = one_line(&format!("{OPEN}{inside}"));
-    Mistake::new(format!("`{opened}` is never closed")).with_help(
+    CompileError::new(format!("`{opened}` is never closed")).with_help(
         "end it with `}}`, after closing its quotes and braces; for the text itself, write `${{ '${{' }}`",
     )
 }

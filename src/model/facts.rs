@@ -14,7 +14,7 @@ use crate::{
     text::json::Json,
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Fact<T> {
     Known(Arc<T>),
     /// Not known yet, and worth waiting for.
@@ -234,7 +234,6 @@ fn split_workflow_ref(text: &str) -> (&str, &str) {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct WorkflowPod {
-    pub runner: String,
     pub devices: Vec<String>,
     env: Box<str>,
 }
@@ -242,7 +241,6 @@ pub struct WorkflowPod {
 impl WorkflowPod {
     pub fn of(pod: &Value) -> Self {
         Self {
-            runner: pod["metadata"]["labels"][RUNNER_LABEL].text().to_owned(),
             devices: pod::devices(pod).map(str::to_owned).collect(),
             env: pod::literal_env(pod::container(pod, pod::JOB_CONTAINER))
                 .to_string()

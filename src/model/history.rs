@@ -16,13 +16,13 @@ use serde_json::Value;
 
 pub use self::{
     note::{ANNOTATION, Admitted, Change, FORMAT, Inputs, MatchedRule, Note, Request, field_of},
-    status::{COMPUTED_ANNOTATION, OBSTACLES, Status, Trouble},
+    status::{COMPUTED_ANNOTATION, Failure, OBSTACLES, Status},
 };
 use super::{
     digest::Digest,
     facts::Job,
     pod,
-    size::Size,
+    resource_list::Size,
     sizing::{self, Amounts, Decision, Run, float, whole},
 };
 
@@ -158,7 +158,7 @@ pub struct Record {
     /// The job container was OOM-killed, or evicted for memory.
     pub out_of_memory: bool,
     /// What went wrong with the pods of container steps, by name.
-    pub steps: BTreeMap<String, Trouble>,
+    pub steps: BTreeMap<String, Failure>,
     pub resources: Resources,
     pub usage: Option<Usage>,
     /// By name: `warm`, `cold` or `emptyDir`.
@@ -246,23 +246,23 @@ impl Record {
         self.run_id = Some(job.run_id).filter(|id| *id != 0);
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.outcome.is_failure().then(|| Trouble {
+    pub fn failure(&self) -> Option<Failure> {
+        self.outcome.is_failure().then(|| Failure {
             outcome: self.outcome,
             reason: self.reason.clone(),
             out_of_memory: self.out_of_memory,
         })
     }
 
-    pub fn set_trouble(&mut self, trouble: Option<Trouble>) {
-        let trouble = trouble.unwrap_or_default();
-        (self.outcome, self.reason) = (trouble.outcome, trouble.reason);
-        self.out_of_memory = trouble.out_of_memory;
+    pub fn set_failure(&mut self, failure: Option<Failure>) {
+        let failure = failure.unwrap_or_default();
+        (self.outcome, self.reason) = (failure.outcome, failure.reason);
+        self.out_of_memory = failure.out_of_memory;
     }
 
     /// Takes in the pod's latest status.
     pub fn follow(&mut self, status: &Status, now: Timestamp) {
-        self.set_trouble(status.trouble_after(self.trouble().as_ref()));
+        self.set_failure(status.failure_after(self.failure().as_ref()));
         if let Some(node) = &status.node {
             self.node.clone_from(node);
             (self.scheduled_at).get_or_insert(status.scheduled_at.unwrap_or(self.created_at));

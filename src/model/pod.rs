@@ -97,6 +97,12 @@ pub fn is_step_name(name: &str) -> bool {
         .is_some_and(|(_, id)| id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
+/// Whether a pod of this name may be a workflow pod, a step's pod, or the pod of a step's Job.
+pub fn may_be_hooks(name: &str) -> bool {
+    let job = name.rsplit_once('-').map_or(name, |(job, _)| job);
+    name.ends_with(WORKFLOW_SUFFIX) || is_step_name(name) || is_step_name(job)
+}
+
 /// Whether ARC or podtailor knows its own pods by this label or annotation.
 pub fn is_identifying(key: &str) -> bool {
     const KEYS: [&str; 6] = [

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::{model::size::Size, text::json::Json};
+use super::resource_list::Size;
+use crate::text::json::Json;
 
 /// Where the placeholders live, and the name of their PriorityClass.
 pub const HOME: &str = "podtailor-headroom";
@@ -18,6 +19,8 @@ pub const STATE_LABEL: &str = "podtailor.dev/headroom";
 pub const RESERVATION_LABEL: &str = "podtailor.dev/reservation";
 /// On a runner: the size that is reserved for its workflow pod.
 pub const SIZE_ANNOTATION: &str = "podtailor.dev/reserved";
+/// All that the `resize` subresource can change.
+pub const RESIZABLE: [&str; 2] = ["cpu", "memory"];
 /// The annotations by which Karpenter and Cluster Autoscaler are told to leave a pod's node alone.
 pub const PROTECTIONS: [&str; 2] = [DO_NOT_DISRUPT, SAFE_TO_EVICT];
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -33,6 +36,8 @@ const DRAIN_TAINTS: [&str; 4] = [
 /// How far a runner's reservation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
+    /// No rule asked for one.
+    Unreserved,
     /// The runner is gated.
     Waiting,
     /// The runner was released to its placeholder's node.
@@ -65,6 +70,7 @@ impl State {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Unreserved => "",
             Self::Waiting => "waiting",
             Self::Held => "held",
             Self::Lost => "lost",
@@ -78,6 +84,11 @@ impl State {
     pub fn is_reserved(self) -> bool {
         matches!(self, Self::Held | Self::Lost | Self::Claimed)
     }
+}
+
+/// The runner's requests that a placeholder can give back by a resize.
+pub fn runner_share(runner: &Value) -> Size {
+    Size::of_pod(runner).only(&RESIZABLE)
 }
 
 pub fn label_patch(state: State) -> Value {

@@ -12,10 +12,8 @@ pub use self::{
     by_reach::{ByReach, Place},
     reach::Reach,
 };
-use crate::{
-    model::{pod, size::Size},
-    text::json::Json,
-};
+use super::resource_list::Size;
+use crate::{model::pod, text::json::Json};
 
 #[derive(Debug, PartialEq)]
 pub struct Node {

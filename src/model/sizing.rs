@@ -4,6 +4,7 @@
 //! runs ──▶ Learnt::from_runs ──▶ Learnt ──▶ ConfigMaps ──▶ Sizes ──▶ Terms::requests ──▶ Decision
 //! ```
 
+pub mod catalogue;
 mod estimator;
 mod miss_rate;
 
@@ -17,7 +18,7 @@ pub use self::{
     estimator::{Learnt, MAX_RUNS, MIN_RUNS, Run},
     miss_rate::MissRate,
 };
-use super::{digest::Digest, facts::Job, quantity::Quantity, size::Size};
+use super::{digest::Digest, facts::Job, quantity::Quantity, resource_list::Size};
 
 /// On a pod that a `sizing` rule matched: a sentence that says what was learnt.
 pub const ANNOTATION: &str = "podtailor.dev/sizing";

@@ -20,7 +20,7 @@ use crate::{
         schema::{Dialect, POD, Reader, Shape},
     },
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         json::Json,
         yaml::{self, Content, Node, Trail},
     },
@@ -106,7 +106,7 @@ impl JsonPatch {
                             .position
                             .map(|at| format!(", at its line {}", at.line))
                             .unwrap_or_default();
-                        compiler.faults.push(Fault::error(
+                        compiler.diagnostics.push(Diagnostic::error(
                             at,
                             format!("this string is not YAML{line}: {error}"),
                         ));
@@ -117,13 +117,13 @@ impl JsonPatch {
             _ => node,
         };
         if !matches!(list.content, Content::List(_) | Content::Null) {
-            let fault = Fault::error(
+            let diagnostic = Diagnostic::error(
                 at,
                 format!("expected a list of operations, found {}", list.kind()),
             );
             compiler
-                .faults
-                .push(fault.advise("start each operation with `- op:`"));
+                .diagnostics
+                .push(diagnostic.advise("start each operation with `- op:`"));
         }
         let operations = list.items().iter().enumerate();
         Self(
@@ -262,7 +262,7 @@ impl JsonPatch {
 
 impl Operation {
     fn compile(node: &Node, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Option<Self> {
-        let spec: Spec = Reader::read(node, &SHAPE, at, compiler.faults)?;
+        let spec: Spec = Reader::read(node, &SHAPE, at, compiler.diagnostics)?;
         let (path, shape) = pointer(&spec.path, compiler, &at.key("path"))?;
         let mut operation = Self {
             op: spec.op,
@@ -272,33 +272,34 @@ impl Operation {
             value: Patch::Delete,
         };
         let missing = |field| {
-            Fault::error(at, format!("missing field `{field}`"))
+            Diagnostic::error(at, format!("missing field `{field}`"))
                 .help(format!("`{}` needs it", spec.op.name()))
         };
         match (spec.op, node.get("value"), spec.from) {
             (Op::Remove, ..) => {}
-            (Op::Move | Op::Copy, _, None) => compiler.faults.push(missing("from")),
+            (Op::Move | Op::Copy, _, None) => compiler.diagnostics.push(missing("from")),
             (Op::Move | Op::Copy, _, Some(from)) => {
                 let at = at.key("from");
                 let (from, source) = pointer(&from, compiler, &at)?;
                 if !fits(source, shape) {
-                    compiler.faults.push(Fault::error(
+                    compiler.diagnostics.push(Diagnostic::error(
                         &at,
                         "this holds another type than `path` takes",
                     ));
                 }
                 operation.from = from;
             }
-            (_, None, _) => compiler.faults.push(missing("value")),
+            (_, None, _) => compiler.diagnostics.push(missing("value")),
             (_, Some(value), _) => {
                 let at = at.key("value");
                 let dialect = Dialect {
                     directives: false,
                     ..compiler.dialect
                 };
-                let value = Reader::pod(dialect, compiler.faults).conform(value, shape, &at)?;
+                let value =
+                    Reader::pod(dialect, compiler.diagnostics).conform(value, shape, &at)?;
                 if !matches!(spec.op, Op::Test) {
-                    lint_at(&operation.path, &value, &at, compiler.faults);
+                    lint_at(&operation.path, &value, &at, compiler.diagnostics);
                 }
                 operation.value = compiler.verbatim(value, shape, &operation.written, &at);
             }
@@ -359,7 +360,7 @@ impl Op {
 }
 
 /// Lints the pod that has `value` at `path` and nothing else. The faults all point at the value.
-fn lint_at(path: &[Segment], value: &Value, at: &Trail<'_>, faults: &mut Faults) {
+fn lint_at(path: &[Segment], value: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let literals = path.iter().map(|segment| match segment {
         Segment::Literal(text) => Some(text.as_str()),
         Segment::Computed(_) => None,
@@ -371,14 +372,14 @@ fn lint_at(path: &[Segment], value: &Value, at: &Trail<'_>, faults: &mut Faults)
     if keys.len() > 3 && keys[1] == "tolerations" {
         return;
     }
-    let (mut pod, mut found) = (Value::Null, Faults::default());
+    let (mut pod, mut found) = (Value::Null, Diagnostics::default());
     put(&mut pod, &PointerBuf::from_tokens(keys), value.clone());
     lint::check(&pod, &POD, &Trail::Root, &mut found);
-    for fault in found.into_vec() {
-        faults.push(Fault {
+    for diagnostic in found.into_vec() {
+        diagnostics.push(Diagnostic {
             path: at.to_path(),
             at_key: false,
-            ..fault
+            ..diagnostic
         });
     }
 }
@@ -391,13 +392,13 @@ fn pointer(
 ) -> Option<(Vec<Segment>, &'static Shape)> {
     let mut pieces = text.split('/');
     if !text.starts_with('/') || pieces.clone().count() > MAX_TOKENS {
-        let fault = Fault::error(
+        let diagnostic = Diagnostic::error(
             at,
             format!("a path starts with `/` and has fewer than {MAX_TOKENS} parts"),
         );
         compiler
-            .faults
-            .push(fault.advise("write it like /spec/containers/0/image"));
+            .diagnostics
+            .push(diagnostic.advise("write it like /spec/containers/0/image"));
         return None;
     }
     pieces.next();
@@ -415,12 +416,12 @@ fn pointer(
             Segment::Computed(compiler.template(&piece, at)?)
         } else {
             let invalid = || {
-                Fault::error(at, "`~` is not followed by 0 or 1")
+                Diagnostic::error(at, "`~` is not followed by 0 or 1")
                     .advise("write `~1` for `/` and `~0` for `~`")
             };
             Segment::Literal(
                 Token::from_encoded(&piece)
-                    .map_err(|_| compiler.faults.push(invalid()))
+                    .map_err(|_| compiler.diagnostics.push(invalid()))
                     .ok()?
                     .decoded()
                     .into_owned(),
@@ -438,14 +439,14 @@ fn step(
     compiler: &mut Compiler<'_>,
     at: &Trail<'_>,
 ) -> Option<&'static Shape> {
-    let fault = match (shape, segment) {
+    let diagnostic = match (shape, segment) {
         (Shape::Any, _) => return Some(shape),
         (Shape::List(inner) | Shape::Map(inner), Segment::Computed(_)) => return Some(inner),
         (Shape::List(item), Segment::Literal(index)) if Token::new(index).to_index().is_ok() => {
             return Some(item);
         }
         (Shape::List(_), _) => {
-            Fault::error(at, "a list is entered by an index, or by `-` for its end")
+            Diagnostic::error(at, "a list is entered by an index, or by `-` for its end")
         }
         (Shape::Map(_) | Shape::Struct(_), Segment::Literal(name)) => {
             return Reader::pod(
@@ -453,18 +454,18 @@ fn step(
                     directives: false,
                     ..compiler.dialect
                 },
-                compiler.faults,
+                compiler.diagnostics,
             )
             .field(name, shape, at);
         }
-        (Shape::Struct(_), Segment::Computed(_)) => Fault::error(
+        (Shape::Struct(_), Segment::Computed(_)) => Diagnostic::error(
             at,
             "an expression can give an index or a map's key, not a field's name",
         ),
-        _ => Fault::error(at, format!("the path goes on past {}", shape.expected()))
+        _ => Diagnostic::error(at, format!("the path goes on past {}", shape.expected()))
             .advise("write `~1` for a `/` inside a key"),
     };
-    compiler.faults.push(fault);
+    compiler.diagnostics.push(diagnostic);
     None
 }
 

@@ -15,7 +15,7 @@ use crate::{
     expression::Template,
     model::{names, pod},
     text::{
-        diagnostic::{Addition, Fault, Faults},
+        diagnostic::{Addition, Diagnostic, Diagnostics},
         json::Json,
         yaml::Trail,
     },
@@ -26,21 +26,21 @@ const STOCK_CONTAINERS: [&str; 3] = [pod::JOB_CONTAINER, pod::RUNNER_CONTAINER, 
 const STOCK_VOLUMES: [&str; 3] = [pod::WORK_VOLUME, "externals", "github"];
 
 /// `value` has been checked against `shape`. It may hold expressions and directives.
-pub fn check(value: &Value, shape: &Shape, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check(value: &Value, shape: &Shape, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     match value {
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                check(item, shape.item(), &at.index(index), faults);
+                check(item, shape.item(), &at.index(index), diagnostics);
             }
         }
         Value::Object(map) if matches!(shape, Shape::Struct(_)) && value[DIRECTIVE] != "delete" => {
-            of_struct(value, shape.name(), at, faults);
+            of_struct(value, shape.name(), at, diagnostics);
             for (key, inner) in map {
                 let (name, at) = (if_absent(key).unwrap_or(key), at.key(key));
                 if let Some(text) = literal(inner) {
-                    of_name(shape.name(), name, text, &at, faults);
+                    of_name(shape.name(), name, text, &at, diagnostics);
                 } else if let Some(shape) = shape.field(name) {
-                    check(inner, shape, &at, faults);
+                    check(inner, shape, &at, diagnostics);
                 }
             }
         }
@@ -53,12 +53,17 @@ fn literal(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !Template::is_in(text))
 }
 
-fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
+fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     match kind {
-        "Container" => of_container(value, at, faults),
-        "ResourceRequirements" => resources::check(value, at, faults),
+        "Container" => of_container(value, at, diagnostics),
+        "ResourceRequirements" => resources::check(value, at, diagnostics),
         "EmptyDirVolumeSource" => {
-            resources::check_amount("memory", &value["sizeLimit"], &at.key("sizeLimit"), faults);
+            resources::check_amount(
+                "memory",
+                &value["sizeLimit"],
+                &at.key("sizeLimit"),
+                diagnostics,
+            );
         }
         "VolumeResourceRequirements" => {
             let requests = at.key("requests");
@@ -66,7 +71,7 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
                 "storage",
                 &value["requests"]["storage"],
                 &requests.key("storage"),
-                faults,
+                diagnostics,
             );
         }
         "Toleration"
@@ -75,7 +80,10 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
             }) =>
         {
             if let Some(defect) = pod::toleration_defect(value) {
-                faults.push(Fault::flaw(at, format!("this toleration {defect}")));
+                diagnostics.push(Diagnostic::never_works(
+                    at,
+                    format!("this toleration {defect}"),
+                ));
             }
         }
         "ObjectMeta" => {
@@ -85,8 +93,9 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
             {
                 if !names::is_label_key(&if_absent(key).unwrap_or(key).to_ascii_lowercase()) {
                     let message = format!("`{}` is not a valid key", key.escape_debug());
-                    let fault = Fault::flaw(&at.key("annotations").key(key), message);
-                    faults.push(fault.at_key().advise(names::LABEL_KEY_RULE));
+                    let diagnostic =
+                        Diagnostic::never_works(&at.key("annotations").key(key), message);
+                    diagnostics.push(diagnostic.at_key().advise(names::LABEL_KEY_RULE));
                 }
             }
         }
@@ -94,7 +103,7 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, faults: &mut Faults) {
     }
 }
 
-fn of_container(container: &Value, at: &Trail<'_>, faults: &mut Faults) {
+fn of_container(container: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let Some(name) = literal(&container["name"]) else {
         return;
     };
@@ -113,7 +122,7 @@ fn of_container(container: &Value, at: &Trail<'_>, faults: &mut Faults) {
                 "`{}` selects no container of the hooks",
                 name.escape_debug()
             );
-            faults.push(Fault::flaw(&at_name, message).help(format!(
+            diagnostics.push(Diagnostic::never_works(&at_name, message).help(format!(
                 "did you mean `${meant}`? For a service of this very name, write `{}*`",
                 name.escape_debug()
             )));
@@ -124,15 +133,15 @@ fn of_container(container: &Value, at: &Trail<'_>, faults: &mut Faults) {
             .iter()
             .all(|key| container[key].is_null())
     {
-        let fault = Fault::flaw(
+        let diagnostic = Diagnostic::never_works(
             &at_name,
             format!("this adds the container {name} with no image"),
         );
         let help = format!(
             "give it an `image`, or call it `${name}` to change it only in pods that have it"
         );
-        faults.push(
-            fault
+        diagnostics.push(
+            diagnostic
                 .help(help)
                 .unless_added(Addition::Container(name.to_owned())),
         );
@@ -140,7 +149,7 @@ fn of_container(container: &Value, at: &Trail<'_>, faults: &mut Faults) {
 }
 
 /// The field `field` of a `kind` holds `text`.
-fn of_name(kind: &str, field: &str, text: &str, at: &Trail<'_>, faults: &mut Faults) {
+fn of_name(kind: &str, field: &str, text: &str, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let (noun, is_subdomain) = match (kind, field) {
         ("Container", "name") if !text.starts_with('$') => ("container", false),
         ("Volume" | "VolumeMount" | "VolumeDevice", "name") => ("volume", false),
@@ -179,12 +188,12 @@ fn of_name(kind: &str, field: &str, text: &str, at: &Trail<'_>, faults: &mut Fau
             format!("a name has {rule}")
         };
         let message = format!("`{}` is not a valid {noun} name", text.escape_debug());
-        faults.push(Fault::flaw(at, message).help(help));
+        diagnostics.push(Diagnostic::never_works(at, message).help(help));
     }
 }
 
 /// Warns of each mount in `patch` whose volume it does not add itself.
-pub fn check_mounts(patch: &Value, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check_mounts(patch: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let (spec, at) = (&patch["spec"], at.key("spec"));
     let own: HashSet<_> = spec["volumes"]
         .items()
@@ -207,9 +216,9 @@ pub fn check_mounts(patch: &Value, at: &Trail<'_>, faults: &mut Faults) {
                     let message = format!(
                         "no rule adds the volume {name}, so a pod that lacks it is refused"
                     );
-                    let fault = Fault::warning(&at.index(index).key("name"), message)
+                    let diagnostic = Diagnostic::warning(&at.index(index).key("name"), message)
                         .advise("add it under `spec.volumes`");
-                    faults.push(fault.unless_added(Addition::Volume(name.to_owned())));
+                    diagnostics.push(diagnostic.unless_added(Addition::Volume(name.to_owned())));
                 }
             }
         }

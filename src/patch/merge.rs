@@ -30,7 +30,7 @@ use crate::{
         writes::{Inside, Writes},
     },
     text::{
-        diagnostic::Faults,
+        diagnostic::Diagnostics,
         json::Json,
         yaml::{Node, Trail},
     },
@@ -443,30 +443,35 @@ impl Computed {
             is_result: true,
             ..Dialect::POD
         };
-        let mut faults = Faults::default();
-        let value = Reader::pod(dialect, &mut faults)
+        let mut diagnostics = Diagnostics::default();
+        let value = Reader::pod(dialect, &mut diagnostics)
             .conform(&result, self.shape, &Trail::Root)
             .unwrap_or_default();
         let patch = if self.verbatim {
             Patch::Set(value)
         } else {
-            Compiler::new(dialect, &mut faults).value(value, self.shape, &self.field, &Trail::Root)
+            Compiler::new(dialect, &mut diagnostics).value(
+                value,
+                self.shape,
+                &self.field,
+                &Trail::Root,
+            )
         };
-        let Some(fault) = faults.into_vec().into_iter().next() else {
+        let Some(diagnostic) = diagnostics.into_vec().into_iter().next() else {
             return Ok(patch);
         };
-        let place = if fault.path.steps().is_empty() {
+        let place = if diagnostic.path.steps().is_empty() {
             Cow::from("")
         } else {
-            format!(" at {}", fault.path).into()
+            format!(" at {}", diagnostic.path).into()
         };
-        let help = fault
+        let help = diagnostic
             .help
             .map(|help| format!("; {help}"))
             .unwrap_or_default();
         Err(Error::Unfit {
             field: self.field.clone(),
-            cause: format!("{}{place}{help}", fault.message),
+            cause: format!("{}{place}{help}", diagnostic.message),
         })
     }
 }

@@ -37,7 +37,7 @@ use serde_json::Value;
 pub use error::Error;
 pub use load::{load, recognises};
 use matching::Matcher;
-use mutation::{Outcome, Step};
+use mutation::{Mutation, Progress};
 use scope::{Run, Scope};
 
 use super::{
@@ -55,7 +55,7 @@ pub struct Rule {
     name: String,
     policy: Policy,
     matcher: Matcher,
-    step: Step,
+    step: Mutation,
     awaits: Vec<Topic>,
 }
 
@@ -120,19 +120,19 @@ impl Rule {
         let object = with_namespace(pod, request.namespace);
         let mut draft = Cow::Borrowed(&*pod);
         let mut outcome = self.step.run(Scope::new(&run, &object), &mut draft)?;
-        if let (Outcome::Unmet(_), Some(object)) = (&outcome, request.without_tenants) {
+        if let (Progress::Unmet(_), Some(object)) = (&outcome, request.without_tenants) {
             let object = with_namespace(object, request.namespace);
             outcome = self.step.run(Scope::new(&run, &object), &mut draft)?;
         }
         run.budget.check()?;
         match (outcome, draft) {
-            (Outcome::Unmet(reason), _) => Ok(Verdict::Skipped(reason.to_owned())),
-            (Outcome::Ran, Cow::Owned(result)) if result != *pod => {
+            (Progress::Unmet(reason), _) => Ok(Verdict::Skipped(reason.to_owned())),
+            (Progress::Ran, Cow::Owned(result)) if result != *pod => {
                 budget::check_growth(pod, &result)?;
                 *pod = result;
                 Ok(Verdict::Applied)
             }
-            (Outcome::Ran, _) => Ok(Verdict::Skipped("it changes nothing".to_owned())),
+            (Progress::Ran, _) => Ok(Verdict::Skipped("it changes nothing".to_owned())),
         }
     }
 }

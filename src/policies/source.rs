@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     expression::{
-        Mistake,
+        CompileError,
         policy::{Expression, Variables},
     },
     text::{diagnostic::Severity, json::Json},
@@ -129,7 +129,7 @@ impl<'a> Source<'a> {
         compiled.map_err(|mistake| self.field("expression").mistake(mistake))
     }
 
-    pub fn mistake(&self, mistake: Mistake) -> Finding {
+    pub fn mistake(&self, mistake: CompileError) -> Finding {
         Finding {
             help: mistake.help,
             ..self.error(mistake.message)
@@ -179,9 +179,9 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn flaw(&self, message: impl Into<String>) -> Finding {
+    pub fn never_works(&self, message: impl Into<String>) -> Finding {
         Finding {
-            severity: Severity::Flaw,
+            severity: Severity::NeverWorks,
             ..self.error(message)
         }
     }

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use crate::{
     rules::{self, Loaded},
     text::{
-        diagnostic::{Fault, Problem},
+        diagnostic::{Diagnostic, Problem},
         yaml::{self, Trail},
     },
 };
@@ -51,7 +51,7 @@ impl File {
         let unreadable = |cause| {
             Problem::of(
                 self.origin(),
-                Fault::error(&Trail::Root, format!("cannot read it: {cause}")),
+                Diagnostic::error(&Trail::Root, format!("cannot read it: {cause}")),
             )
         };
         self.content
@@ -119,9 +119,10 @@ pub fn load_paths(paths: &[PathBuf]) -> Loaded {
         .iter()
         .filter(|path| !files.iter().any(|file| file.path.starts_with(path)))
     {
-        let fault = Fault::error(&Trail::Root, "this folder has no .yaml, .yml or .json file");
+        let diagnostic =
+            Diagnostic::error(&Trail::Root, "this folder has no .yaml, .yml or .json file");
         all.problems
-            .push(Problem::of(empty.display().to_string(), fault));
+            .push(Problem::of(empty.display().to_string(), diagnostic));
     }
     for mut loaded in files.iter().map(load_file) {
         all.groups.append(&mut loaded.groups);

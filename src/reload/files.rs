@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{task::block_in_place, time::sleep};
 use tracing::info;
 
-use super::{Live, Snapshot, Source, snapshot::Availability};
+use super::{Live, RuleSource, Snapshot, snapshot::Availability};
 use crate::{
     reload::disk::{self, File},
     rules::{self, Privilege},
@@ -23,7 +23,7 @@ const SETTLE: Duration = Duration::from_millis(30);
 #[error("the rules do not load\n\n{0}")]
 pub struct Error(String);
 
-type Known = Vec<(File, Arc<Source>)>;
+type Known = Vec<(File, Arc<RuleSource>)>;
 
 /// At the start there are no last good rules to fall back on, so broken ones are an error.
 /// `tenants` are the namespaces of those ConfigMaps in the files that reach only their own pods.
@@ -107,10 +107,10 @@ fn refresh(known: Known, files: Vec<File>, load: impl Fn(&File) -> rules::Loaded
     refreshed
 }
 
-fn with(file: File, source: Option<Source>, loaded: rules::Loaded) -> (File, Arc<Source>) {
-    let mut source = source.unwrap_or_else(|| Source {
+fn with(file: File, source: Option<RuleSource>, loaded: rules::Loaded) -> (File, Arc<RuleSource>) {
+    let mut source = source.unwrap_or_else(|| RuleSource {
         id: file.origin(),
-        ..Source::default()
+        ..RuleSource::default()
     });
     source.take(loaded);
     (file, source.into())

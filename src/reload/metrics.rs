@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Live, Source};
+use super::{Live, RuleSource};
 use crate::rules::Rule;
 
 type Labels = [(&'static str, Arc<str>); 2];
@@ -55,8 +55,8 @@ impl RuleMetrics {
     }
 
     /// Costs little for a source that has not changed.
-    pub(super) fn follow(&self, old: &[Arc<Source>], new: &[Arc<Source>]) {
-        let only_in = |these: &[Arc<Source>], those: &[Arc<Source>]| -> HashSet<_> {
+    pub(super) fn follow(&self, old: &[Arc<RuleSource>], new: &[Arc<RuleSource>]) {
+        let only_in = |these: &[Arc<RuleSource>], those: &[Arc<RuleSource>]| -> HashSet<_> {
             let shared: HashSet<_> = those.iter().map(Arc::as_ptr).collect();
             let changed = these
                 .iter()
@@ -92,7 +92,7 @@ fn labels(source: &Arc<str>, rule: &Arc<str>) -> Labels {
 
 impl Collector for Live {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        type Reading = fn(&Source) -> Option<i64>;
+        type Reading = fn(&RuleSource) -> Option<i64>;
         let gauges: [(_, _, Reading); 3] = [
             (
                 "source_broken",
@@ -141,7 +141,7 @@ mod tests {
         let mut registry = Registry::default();
         let live = Live::new(&mut registry);
         let publish = |name: &str| {
-            let mut source = Source::default();
+            let mut source = RuleSource::default();
             source.take(load_text(&format!(
                 "rules: [{{name: kept, deny: a}}, {{name: {name}, deny: b}}]"
             )));

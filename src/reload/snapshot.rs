@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Source;
+use super::RuleSource;
 use crate::{
     model::pod::Kind,
     rules::{Group, RuleSet},
@@ -29,14 +29,14 @@ pub struct Snapshot {
     pub rules: RuleSet,
     /// The namespaces whose rules reach only their own pods.
     tenants: Vec<String>,
-    pub(super) sources: Vec<Arc<Source>>,
+    pub(super) sources: Vec<Arc<RuleSource>>,
     /// `None` until the operator's rules are loaded.
-    operator: Option<Troubles>,
-    by_tenant: HashMap<String, Troubles>,
+    operator: Option<RuleHealth>,
+    by_tenant: HashMap<String, RuleHealth>,
 }
 
 #[derive(Debug, Default)]
-struct Troubles {
+struct RuleHealth {
     is_loading: bool,
     warnings: Vec<String>,
     /// Why the rules are not known, which refuses every pod.
@@ -45,27 +45,27 @@ struct Troubles {
     never_loaded: Option<String>,
 }
 
-impl Troubles {
+impl RuleHealth {
     fn of(tenant: &str, availability: &Availability) -> Self {
-        let mut troubles = Self::default();
+        let mut health = Self::default();
         match availability {
             Availability::Loaded => {}
             Availability::Loading => {
-                troubles.is_loading = true;
-                troubles.unknown = Some(format!(
+                health.is_loading = true;
+                health.unknown = Some(format!(
                     "podtailor has not finished loading the rules of the namespace {tenant}. Run the job again"
                 ));
             }
-            Availability::Restored(cause) => troubles.warnings.push(format!(
+            Availability::Restored(cause) => health.warnings.push(format!(
                 "the last good rules of the namespace {tenant} apply, because {cause}"
             )),
             Availability::Unknown(cause) => {
-                troubles.unknown = Some(format!(
+                health.unknown = Some(format!(
                     "the rules of the namespace {tenant} are not known, because {cause}. `podtailor doctor` shows what to mend"
                 ));
             }
         }
-        troubles
+        health
     }
 }
 
@@ -103,20 +103,23 @@ impl Snapshot {
     }
 
     /// `sources` has all of the operator's.
-    pub(super) fn new(sources: Vec<Arc<Source>>, tenants: &BTreeMap<String, Availability>) -> Self {
-        let mut operator = Troubles::default();
+    pub(super) fn new(
+        sources: Vec<Arc<RuleSource>>,
+        tenants: &BTreeMap<String, Availability>,
+    ) -> Self {
+        let mut operator = RuleHealth::default();
         let mut by_tenant: HashMap<_, _> = (tenants.iter())
-            .map(|(name, availability)| (name.clone(), Troubles::of(name, availability)))
+            .map(|(name, availability)| (name.clone(), RuleHealth::of(name, availability)))
             .collect();
         for source in sources.iter().filter(|source| source.problem.is_some()) {
             let tenant = source
                 .namespace
                 .as_ref()
                 .and_then(|name| by_tenant.get_mut(name));
-            let troubles = tenant.unwrap_or(&mut operator);
+            let health = tenant.unwrap_or(&mut operator);
             match source.refusal() {
-                Some(refusal) => drop(troubles.never_loaded.get_or_insert(refusal)),
-                None => troubles.warnings.extend(source.warning()),
+                Some(refusal) => drop(health.never_loaded.get_or_insert(refusal)),
+                None => health.warnings.extend(source.warning()),
             }
         }
         let tenants: Vec<_> = tenants.keys().cloned().collect();
@@ -138,9 +141,9 @@ impl Snapshot {
 
     /// Why no pod of this kind can be judged in this namespace, if so.
     pub fn refusal(&self, namespace: &str, kind: Kind) -> Option<&str> {
-        self.troubles(namespace).find_map(|troubles| {
-            let never_loaded = troubles.never_loaded.as_deref();
-            (troubles.unknown.as_deref()).or(never_loaded.filter(|_| !kind.is_runner()))
+        self.health(namespace).find_map(|health| {
+            let never_loaded = health.never_loaded.as_deref();
+            (health.unknown.as_deref()).or(never_loaded.filter(|_| !kind.is_runner()))
         })
     }
 
@@ -149,17 +152,15 @@ impl Snapshot {
     }
 
     pub fn warnings(&self, namespace: &str) -> impl Iterator<Item = &str> {
-        let warnings = self
-            .troubles(namespace)
-            .flat_map(|troubles| &troubles.warnings);
+        let warnings = self.health(namespace).flat_map(|health| &health.warnings);
         warnings.map(String::as_str)
     }
 
     pub fn is_loading(&self, namespace: &str) -> bool {
-        self.troubles(namespace).any(|troubles| troubles.is_loading)
+        self.health(namespace).any(|health| health.is_loading)
     }
 
-    fn troubles(&self, namespace: &str) -> impl Iterator<Item = &Troubles> {
+    fn health(&self, namespace: &str) -> impl Iterator<Item = &RuleHealth> {
         self.operator.iter().chain(self.by_tenant.get(namespace))
     }
 }
@@ -168,14 +169,14 @@ impl Snapshot {
 mod tests {
     use super::*;
 
-    fn broken(namespace: &str, fails_closed: bool, has_loaded: bool) -> Arc<Source> {
-        Arc::new(Source {
+    fn broken(namespace: &str, fails_closed: bool, has_loaded: bool) -> Arc<RuleSource> {
+        Arc::new(RuleSource {
             id: format!("{namespace}/a"),
             namespace: Some(namespace.to_owned()),
             groups: has_loaded.then(Arc::default),
             problem: Some("a typo".to_owned()),
             fails_closed,
-            ..Source::default()
+            ..RuleSource::default()
         })
     }
 
@@ -203,10 +204,10 @@ mod tests {
         let source = |namespace: &str, rules: &str| {
             let mut groups = crate::rules::load_text(&format!("rules: [{rules}]")).groups;
             groups[0].namespace = Some(namespace.to_owned());
-            Arc::new(Source {
+            Arc::new(RuleSource {
                 id: format!("{namespace}/a"),
                 groups: Some(groups.into()),
-                ..Source::default()
+                ..RuleSource::default()
             })
         };
         let operators = "{name: a, deny: x}, {name: b, deny: x}, {name: c, validations: [{expression: 'true'}]}";

@@ -10,7 +10,7 @@ use crate::rules::{Group, Loaded};
 pub const FAIL_CLOSED: &str = "podtailor.dev/fail-closed";
 
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub struct RuleSource {
     /// The file, or `namespace/name`.
     pub id: String,
     /// A ConfigMap's.
@@ -23,7 +23,7 @@ pub struct Source {
     pub fails_closed: bool,
 }
 
-impl Source {
+impl RuleSource {
     /// Takes the rules unless they are broken, and logs which it was.
     pub fn take(&mut self, loaded: Loaded) {
         self.problem = loaded.errors().next().map(ToString::to_string);

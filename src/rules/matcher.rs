@@ -7,7 +7,7 @@ use super::load::spec::{MatchSpec, OneOrMany};
 use crate::{
     model::pod::Kind,
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         glob::{Globs, WILDCARDS},
         yaml::Trail,
     },
@@ -80,11 +80,11 @@ impl Condition {
 }
 
 impl Matcher {
-    pub fn compile(spec: MatchSpec, at: &Trail<'_>, faults: &mut Faults) -> Self {
+    pub fn compile(spec: MatchSpec, at: &Trail<'_>, diagnostics: &mut Diagnostics) -> Self {
         let mut conditions = Vec::new();
         conditions.extend(
             spec.pods
-                .map(|kinds| Condition::Pods(some(kinds, &at.key("pods"), faults))),
+                .map(|kinds| Condition::Pods(some(kinds, &at.key("pods"), diagnostics))),
         );
         let texts = [
             (Key::Namespaces, spec.namespaces),
@@ -101,7 +101,7 @@ impl Matcher {
             .filter_map(|(key, patterns)| Some((key, patterns?)))
         {
             let at = at.key(key.name());
-            let mut patterns = some(patterns, &at, faults);
+            let mut patterns = some(patterns, &at, diagnostics);
             if key == Key::Repositories {
                 for pattern in &mut patterns {
                     pattern.make_ascii_lowercase();
@@ -111,25 +111,27 @@ impl Matcher {
                 .iter()
                 .find_map(|pattern| never_matches(key, pattern))
             {
-                faults.push(Fault::warning(&at, "one of these can never match").advise(help));
+                diagnostics
+                    .push(Diagnostic::warning(&at, "one of these can never match").advise(help));
             }
             conditions.push(Condition::Text(key, Globs::new(patterns)));
         }
         for (name, patterns) in spec.env.into_iter().flatten() {
-            let globs = Globs::new(some(patterns, &at.key("env").key(&name), faults));
+            let globs = Globs::new(some(patterns, &at.key("env").key(&name), diagnostics));
             conditions.push(Condition::Env(name, globs));
         }
-        conditions
-            .extend(selector(spec.selector, &at.key("selector"), faults).map(Condition::Selector));
         conditions.extend(
-            selector(spec.runner_selector, &at.key("runnerSelector"), faults)
+            selector(spec.selector, &at.key("selector"), diagnostics).map(Condition::Selector),
+        );
+        conditions.extend(
+            selector(spec.runner_selector, &at.key("runnerSelector"), diagnostics)
                 .map(Condition::RunnerSelector),
         );
         conditions.extend(
             selector(
                 spec.namespace_selector,
                 &at.key("namespaceSelector"),
-                faults,
+                diagnostics,
             )
             .map(Condition::NamespaceSelector),
         );
@@ -176,10 +178,10 @@ impl Matcher {
 }
 
 /// An empty list could mean everything or nothing, and a wrong guess may hand out an identity.
-fn some<T>(values: OneOrMany<T>, at: &Trail<'_>, faults: &mut Faults) -> Vec<T> {
+fn some<T>(values: OneOrMany<T>, at: &Trail<'_>, diagnostics: &mut Diagnostics) -> Vec<T> {
     if values.0.is_empty() {
-        faults.push(
-            Fault::error(at, "an empty list could mean all or none")
+        diagnostics.push(
+            Diagnostic::error(at, "an empty list could mean all or none")
                 .advise("list a value, or remove the key"),
         );
     }
@@ -217,11 +219,15 @@ fn can_be_ref(pattern: &str) -> bool {
     is_commit || prefix.starts_with("refs/") || (prefix != pattern && "refs/".starts_with(prefix))
 }
 
-fn selector(spec: Option<LabelSelector>, at: &Trail<'_>, faults: &mut Faults) -> Option<Selector> {
+fn selector(
+    spec: Option<LabelSelector>,
+    at: &Trail<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Option<Selector> {
     let unusable = |error: kube::core::ParseExpressionError| {
-        Fault::error(at, error.0).advise("`In` and `NotIn` take `values`")
+        Diagnostic::error(at, error.0).advise("`In` and `NotIn` take `values`")
     };
     Selector::try_from(spec?)
-        .map_err(|error| faults.push(unusable(error)))
+        .map_err(|error| diagnostics.push(unusable(error)))
         .ok()
 }

@@ -6,7 +6,7 @@ use super::{Definition, Loaded};
 use crate::{
     model::pod::Kind,
     text::{
-        diagnostic::{Fault, Problem},
+        diagnostic::{Diagnostic, Problem},
         yaml::Trail,
     },
 };
@@ -30,14 +30,14 @@ impl Privilege {
         }
     }
 
-    fn refusal(self) -> Fault {
+    fn refusal(self) -> Diagnostic {
         let what = match self {
             Self::Runners => "be for runner pods",
             Self::Headroom => "have `headroom`",
             Self::Caches => "have `caches`",
         };
         let message = format!("a tenant's rule may not {what}, so this rule is left out");
-        Fault::flaw(&Trail::Root, message).help(format!(
+        Diagnostic::never_works(&Trail::Root, message).help(format!(
             "ask podtailor's operator to keep the rule, or to add `{self}` to the chart's tenantsMay (--tenants-may)"
         ))
     }
@@ -73,11 +73,11 @@ impl Loaded {
             group.rules.retain_mut(|rule| {
                 let mut withheld = Privilege::ALL.into_iter().filter(|it| !may.contains(it));
                 if let Some(privilege) = withheld.find(|it| it.is_used_by(rule)) {
-                    let fault = Fault {
+                    let diagnostic = Diagnostic {
                         rule: Some(rule.name.escape_debug().to_string()),
                         ..privilege.refusal()
                     };
-                    left_out.push(Problem::of(&*rule.place, fault));
+                    left_out.push(Problem::of(&*rule.place, diagnostic));
                     return false;
                 }
                 // A policy does not say which kinds of pod it is for.

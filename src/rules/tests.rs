@@ -3,14 +3,14 @@ use super::*;
 /// `line:column path: message; help`, for each error.
 fn errors(text: &str) -> Vec<String> {
     let describe = |problem: &Problem| {
-        let (at, fault) = (problem.position.unwrap(), &problem.fault);
+        let (at, diagnostic) = (problem.position.unwrap(), &problem.diagnostic);
         format!(
             "{}:{} {}: {}; {}",
             at.line,
             at.column,
-            fault.path,
-            fault.message,
-            fault.help.as_deref().unwrap_or_default()
+            diagnostic.path,
+            diagnostic.message,
+            diagnostic.help.as_deref().unwrap_or_default()
         )
     };
     load_text(text).errors().map(describe).collect()

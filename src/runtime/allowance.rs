@@ -1,9 +1,8 @@
 //! Memory that namespaces share, so that neither one of them nor all together can take too much.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::{Mutex, MutexGuard};
 
 /// A namespace that holds at most one part in this many counts as small.
 const SMALL_SHARE: usize = 64;
@@ -76,7 +75,7 @@ impl Allowance {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock()
     }
 }
 

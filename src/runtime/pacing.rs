@@ -1,11 +1,9 @@
 //! How long to pause after a failure, and how fast to write.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 /// Pauses that double, with jitter so that replicas do not retry in step.
@@ -40,12 +38,12 @@ impl Pauses {
 
 /// Pauses that are owed. None is taken until they add up to more than the credit, and idle time pays them off.
 #[derive(Debug)]
-pub struct PauseDebt {
+pub struct TokenBucket {
     credit: Duration,
     paid_off: Instant,
 }
 
-impl PauseDebt {
+impl TokenBucket {
     pub fn new(credit: Duration) -> Self {
         Self {
             credit,
@@ -65,7 +63,7 @@ impl PauseDebt {
 #[derive(Debug)]
 pub struct RateLimit {
     interval: Duration,
-    debt: Mutex<PauseDebt>,
+    debt: Mutex<TokenBucket>,
 }
 
 impl RateLimit {
@@ -73,12 +71,12 @@ impl RateLimit {
         let interval = Duration::from_secs(1) / per_second.max(1);
         Self {
             interval,
-            debt: Mutex::new(PauseDebt::new(interval * burst.max(1))),
+            debt: Mutex::new(TokenBucket::new(interval * burst.max(1))),
         }
     }
 
     pub async fn acquire(&self) {
-        let wait = (self.debt.lock().unwrap_or_else(PoisonError::into_inner)).add(self.interval);
+        let wait = (self.debt.lock()).add(self.interval);
         if !wait.is_zero() {
             sleep(wait).await;
         }

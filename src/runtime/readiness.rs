@@ -1,10 +1,11 @@
 //! What must happen before the first pod is admitted.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 /// Ready once every gate is open, and from then on: a replica that loses the API server is still
@@ -40,19 +41,14 @@ impl Readiness {
             waiting_for: waiting_for.into(),
             open: watch::Sender::new(false),
         };
-        let mut gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut gates = self.0.gates.lock();
         gates.push(gate.clone());
         gate
     }
 
     /// Returns once the gates that there are now are all open.
     pub async fn wait(&self) {
-        let gates = self
-            .0
-            .gates
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let gates = self.0.gates.lock().clone();
         for gate in gates {
             drop(gate.open.subscribe().wait_for(|is_open| *is_open).await);
         }
@@ -61,22 +57,14 @@ impl Readiness {
     /// Adds something that can stop holding, and without which no client can reach this replica.
     /// Only [`Self::probe`] minds it.
     pub fn require(&self, waiting_for: &'static str, holds: impl Fn() -> bool + Send + 'static) {
-        let mut conditions = self
-            .0
-            .conditions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut conditions = self.0.conditions.lock();
         conditions.push((waiting_for, Box::new(holds)));
     }
 
     /// Whether the Service should send requests here.
     pub fn probe(&self) -> Result<(), NotReady> {
         self.check()?;
-        let conditions = self
-            .0
-            .conditions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let conditions = self.0.conditions.lock();
         let failed = conditions.iter().find(|(_, holds)| !holds());
         failed.map_or(Ok(()), |(waiting_for, _)| {
             Err(NotReady((*waiting_for).to_owned()))
@@ -88,7 +76,7 @@ impl Readiness {
         if self.0.ready.load(Ordering::Acquire) {
             return Ok(());
         }
-        let gates = self.0.gates.lock().unwrap_or_else(PoisonError::into_inner);
+        let gates = self.0.gates.lock();
         let shut: Vec<&str> = gates
             .iter()
             .filter(|gate| !*gate.open.borrow())

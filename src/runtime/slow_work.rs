@@ -3,9 +3,10 @@
 use std::{
     collections::HashMap,
     panic,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{self, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore},
     task,
@@ -75,7 +76,7 @@ impl SlowWork {
     }
 
     fn queue(&self, key: &str) -> Arc<sync::Mutex<()>> {
-        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = self.queues.lock();
         if let Some(queue) = queues.get(key).and_then(Weak::upgrade) {
             return queue;
         }

@@ -1,10 +1,11 @@
 //! Who may call, judged by a connection's source address.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::time::Instant;
 use tracing::warn;
@@ -67,7 +68,7 @@ impl Door {
 
     pub fn note_refusal(&self, address: IpAddr, reason: &str) {
         let total = self.refusals.inc() + 1;
-        let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut warned = self.warned.lock();
         if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
             *warned = Some(Instant::now());
             warn!(%address, reason, total, "refused a connection to the webhook");

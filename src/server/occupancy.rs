@@ -3,10 +3,11 @@
 //! hyper has one timeout for both slow headers and idle connections, and these need very different
 //! ones.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 /// The API server keeps an idle connection for 90 s, and does not retry a POST that crosses our
@@ -124,7 +125,7 @@ impl Occupancy {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

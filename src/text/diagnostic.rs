@@ -1,6 +1,6 @@
 //! What is wrong with a user's text, and where.
 //!
-//! Checks report a [`Fault`] at a path; a [`Text`] turns it into a [`Problem`] with a line and a snippet.
+//! Checks report a [`Diagnostic`] at a path; a [`Text`] turns it into a [`Problem`] with a line and a snippet.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use annotate_snippets::{AnnotationKind, Level, Origin, Renderer};
 use crate::text::yaml::{self, Node, Path, Position, Trail};
 
 /// Past this many, more faults help nobody, and finding their lines would take quadratic time.
-const MAX_FAULTS: usize = 200;
+const MAX_DIAGNOSTICS: usize = 200;
 /// How much of a line to show on either side of the fault: JSON may be one long line.
 const SNIPPET_RADIUS: usize = 70;
 
@@ -18,12 +18,12 @@ pub enum Severity {
     /// The text does not load.
     Error,
     /// It can never work, so `check` and `/validate` refuse it. It still loads, since it may be stored already.
-    Flaw,
+    NeverWorks,
     Warning,
 }
 
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct Diagnostic {
     pub severity: Severity,
     pub path: Path,
     pub at_key: bool,
@@ -40,7 +40,7 @@ pub enum Addition {
     Volume(String),
 }
 
-impl Fault {
+impl Diagnostic {
     pub fn error(at: &Trail<'_>, message: impl Into<String>) -> Self {
         Self {
             severity: Severity::Error,
@@ -60,9 +60,9 @@ impl Fault {
         }
     }
 
-    pub fn flaw(at: &Trail<'_>, message: impl Into<String>) -> Self {
+    pub fn never_works(at: &Trail<'_>, message: impl Into<String>) -> Self {
         Self {
-            severity: Severity::Flaw,
+            severity: Severity::NeverWorks,
             ..Self::error(at, message)
         }
     }
@@ -95,27 +95,27 @@ impl Fault {
 }
 
 #[derive(Debug, Default)]
-pub struct Faults {
-    list: Vec<Fault>,
+pub struct Diagnostics {
+    list: Vec<Diagnostic>,
     errors: usize,
     /// The rule that new faults belong to.
     pub rule: Option<String>,
 }
 
-impl Faults {
-    pub fn push(&mut self, fault: Fault) {
-        let is_error = fault.severity == Severity::Error;
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        let is_error = diagnostic.severity == Severity::Error;
         self.errors += usize::from(is_error);
         // Warnings must not crowd out the errors that decide whether the text loads.
-        let room = match fault.severity {
-            Severity::Error => self.errors <= MAX_FAULTS,
-            Severity::Flaw => self.list.len() < 2 * MAX_FAULTS,
-            Severity::Warning => self.list.len() < MAX_FAULTS,
+        let room = match diagnostic.severity {
+            Severity::Error => self.errors <= MAX_DIAGNOSTICS,
+            Severity::NeverWorks => self.list.len() < 2 * MAX_DIAGNOSTICS,
+            Severity::Warning => self.list.len() < MAX_DIAGNOSTICS,
         };
         if room {
-            self.list.push(Fault {
+            self.list.push(Diagnostic {
                 rule: self.rule.clone(),
-                ..fault
+                ..diagnostic
             });
         }
     }
@@ -125,10 +125,10 @@ impl Faults {
     }
 
     pub fn is_full(&self) -> bool {
-        self.errors >= MAX_FAULTS
+        self.errors >= MAX_DIAGNOSTICS
     }
 
-    pub fn into_vec(self) -> Vec<Fault> {
+    pub fn into_vec(self) -> Vec<Diagnostic> {
         self.list
     }
 }
@@ -152,7 +152,7 @@ pub struct Problem {
     pub origin: String,
     pub position: Option<Position>,
     pub line: Option<Snippet>,
-    pub fault: Fault,
+    pub diagnostic: Diagnostic,
 }
 
 /// Part of a line, and how many of its characters come before the fault.
@@ -164,38 +164,38 @@ pub struct Snippet {
 
 impl Problem {
     /// A problem with a text as a whole.
-    pub fn of(origin: impl Into<String>, fault: Fault) -> Self {
+    pub fn of(origin: impl Into<String>, diagnostic: Diagnostic) -> Self {
         Self {
             origin: origin.into(),
             position: None,
             line: None,
-            fault,
+            diagnostic,
         }
     }
 
     pub fn is_error(&self) -> bool {
-        self.fault.severity == Severity::Error
+        self.diagnostic.severity == Severity::Error
     }
 
     /// Whether it holds whatever other rules there are.
     pub fn stands_alone(&self) -> bool {
-        self.fault.unless_added.is_none()
+        self.diagnostic.unless_added.is_none()
     }
 
     /// Whether `check` and `/validate` refuse the text.
     pub fn is_refused(&self) -> bool {
-        self.fault.severity != Severity::Warning
+        self.diagnostic.severity != Severity::Warning
     }
 
     /// The whole report, with the snippet. `Display` gives one line that is safe to log.
     pub fn report(&self) -> String {
-        let Fault {
+        let Diagnostic {
             path,
             rule,
             message,
             help,
             ..
-        } = &self.fault;
+        } = &self.diagnostic;
         let level = if self.is_refused() {
             Level::ERROR
         } else {
@@ -235,12 +235,12 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Fault {
+        let Diagnostic {
             path,
             message,
             help,
             ..
-        } = &self.fault;
+        } = &self.diagnostic;
         write!(f, "{}: {message}", self.place())?;
         if let Some(help) = help {
             write!(f, "; {help}")?;
@@ -320,7 +320,7 @@ impl<'a> Text<'a> {
             });
             Box::new(self.problem_at(
                 error.position,
-                Fault::error(&Trail::Root, error.message).help(help),
+                Diagnostic::error(&Trail::Root, error.message).help(help),
             ))
         })
     }
@@ -330,22 +330,25 @@ impl<'a> Text<'a> {
         format!("{}:{}", self.origin, position.line + self.offset.line)
     }
 
-    pub fn problem(&self, document: &Node, fault: Fault) -> Problem {
-        self.problem_at(Some(document.locate(&fault.path, fault.at_key)), fault)
+    pub fn problem(&self, document: &Node, diagnostic: Diagnostic) -> Problem {
+        self.problem_at(
+            Some(document.locate(&diagnostic.path, diagnostic.at_key)),
+            diagnostic,
+        )
     }
 
     /// In the order of the text.
-    pub fn problems(&self, document: &Node, faults: Faults) -> Vec<Problem> {
-        let mut problems: Vec<_> = faults
+    pub fn problems(&self, document: &Node, diagnostics: Diagnostics) -> Vec<Problem> {
+        let mut problems: Vec<_> = diagnostics
             .list
             .into_iter()
-            .map(|fault| self.problem(document, fault))
+            .map(|diagnostic| self.problem(document, diagnostic))
             .collect();
         problems.sort_by_key(|problem| problem.position);
         problems
     }
 
-    fn problem_at(&self, position: Option<Position>, fault: Fault) -> Problem {
+    fn problem_at(&self, position: Option<Position>, diagnostic: Diagnostic) -> Problem {
         let position = position.filter(|at| at.line > 0);
         Problem {
             origin: self.origin.clone(),
@@ -354,7 +357,7 @@ impl<'a> Text<'a> {
                 line: at.line + self.offset.line,
                 column: at.column + self.offset.column,
             }),
-            fault,
+            diagnostic,
         }
     }
 

@@ -10,7 +10,7 @@ use serde_saphyr::{
     Location, MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
 };
 
-pub use self::path::{Path, Step, Trail};
+pub use self::path::{Path, Segment, Trail};
 
 /// Eight full ConfigMaps.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -156,10 +156,10 @@ impl Node {
         let (mut node, mut key) = (self, None);
         for step in path.steps() {
             let next = match step {
-                Step::Key(name) => node
+                Segment::Key(name) => node
                     .entry(name)
                     .map(|(key, node)| (node, Some(key.position))),
-                Step::Index(index) => node.items().get(*index).map(|node| (node, None)),
+                Segment::Index(index) => node.items().get(*index).map(|node| (node, None)),
             };
             let Some(next) = next else { break };
             (node, key) = next;

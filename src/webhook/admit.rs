@@ -5,20 +5,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures::future::OptionFuture;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::review::Request;
 use crate::{
-    cluster::{
-        context::{View, Watched},
-        runners::Runners,
-        sizes::SizeView,
-    },
-    controllers::caches::{Borrower, Lender},
-    engine::{self, Admission, Effort, Loans, Need, Outcome, history, step_job},
+    cluster::context::{View, Watched},
+    engine::{self, Admission, Effort, Loans, Need, Outcome, Verdict, history, step_job},
+    features::{Admissions, caches::Borrower, sizing::published::SizeView},
+    jobs::Jobs,
     model::{
         budget,
         facts::{Facts, Gap, Identity, Topic},
@@ -49,19 +45,17 @@ pub struct Admitted<'r> {
 /// What a replica knows of its cluster. Each is absent without a cluster, or with its feature off.
 #[derive(Default)]
 pub struct Views {
-    pub runners: Option<Arc<Runners>>,
+    pub jobs: Option<Jobs>,
     pub context: Option<Watched>,
-    pub lender: Option<Lender>,
-    pub sizes: Option<SizeView>,
+    pub features: Admissions,
+    /// Shared with the controllers.
+    pub slow_work: SlowWork,
 }
 
 pub struct Settings {
-    /// The namespaces in which runners may be gated.
-    pub headroom: Vec<String>,
     pub require_match: bool,
     /// How long to wait for a fact that the pod can be admitted without.
     pub fact_timeout: Duration,
-    pub keeps_history: bool,
 }
 
 pub struct Admitter {
@@ -69,7 +63,6 @@ pub struct Admitter {
     settings: Settings,
     waiting: Allowance,
     waiting_now: Gauge,
-    slow_work: SlowWork,
 }
 
 impl Admitter {
@@ -82,12 +75,11 @@ impl Admitter {
             settings,
             waiting: Allowance::new(WAITING_BYTES, WAITING_BYTES),
             waiting_now,
-            slow_work: SlowWork::default(),
         }
     }
 
     pub fn keeps_history(&self) -> bool {
-        self.settings.keeps_history
+        self.views.features.keeps_history
     }
 
     /// The rules in force, once those of the request's namespace have loaded or time has run out.
@@ -122,14 +114,15 @@ impl Admitter {
         let is_cheap_to_refuse = request.is_dry_run() || pod::owning_job(&request.object).is_some();
         let last_moment = if is_cheap_to_refuse { brief } else { deadline };
         let mut facts = self.facts(request, pod, None);
-        let mut loans = self.views.lender.is_none().then(Loans::new);
+        let mut loans = self.views.features.lender.is_none().then(Loans::new);
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
         let refusal = Kind::of(pod).and_then(|kind| snapshot.refusal(request.namespace(), kind));
         // Without all the rules, no controller would remove a runner's gate.
         let may_gate = snapshot.rules_for(request.namespace()).is_some()
-            && (self.settings.headroom.iter()).any(|name| name == request.namespace());
+            && (self.views.features.headroom.iter()).any(|name| name == request.namespace());
         let sizes = self
             .views
+            .features
             .sizes
             .as_ref()
             .map(SizeView::current)
@@ -167,15 +160,18 @@ impl Admitter {
                 continue;
             }
             match decision {
+                Ok(outcome) if !outcome.effects.claims.is_empty() => {
+                    loans = Some(self.take_claims(outcome, request, &facts, deadline).await);
+                }
                 Ok(outcome) => {
                     if outcome.is_refused_in_doubt()
                         && let Some(later) = self.wait_for_more(&facts, wait, last_moment).await
                     {
                         facts = later;
-                        loans = self.views.lender.is_none().then(Loans::new);
+                        loans = self.views.features.lender.is_none().then(Loans::new);
                         continue;
                     }
-                    let note = (self.settings.keeps_history)
+                    let note = (self.views.features.keeps_history)
                         .then(|| history::note(rules, admission, &outcome));
                     return Admitted {
                         outcome,
@@ -184,23 +180,6 @@ impl Admitter {
                     };
                 }
                 Err(Need::Time) => effort = Effort::Full,
-                Err(Need::Claims { wants, pod }) => {
-                    let time_left = timeout.saturating_sub(MARGIN + started.elapsed());
-                    let borrower = Borrower {
-                        namespace: request.namespace(),
-                        pod: &pod,
-                        facts: &facts,
-                        is_dry_run: request.is_dry_run(),
-                        time_left,
-                    };
-                    loans = OptionFuture::from(
-                        self.views
-                            .lender
-                            .as_ref()
-                            .map(|lender| lender.lend(wants, borrower)),
-                    )
-                    .await;
-                }
                 Err(Need::Fact(topic)) => {
                     let is_settled = |facts: &Facts| facts.gap(topic) != Some(Gap::Pending);
                     facts = match self.wait(wait, brief, is_settled).await {
@@ -209,6 +188,27 @@ impl Admitter {
                 }
             }
         }
+    }
+
+    async fn take_claims(
+        &self,
+        outcome: Outcome<'_>,
+        request: &Request,
+        facts: &Facts,
+        deadline: Instant,
+    ) -> Loans {
+        let (Some(lender), Verdict::Changed(pod)) = (&self.views.features.lender, &outcome.verdict)
+        else {
+            return Loans::new();
+        };
+        let borrower = Borrower {
+            namespace: request.namespace(),
+            pod,
+            facts,
+            is_dry_run: request.is_dry_run(),
+            time_left: deadline.saturating_duration_since(Instant::now()),
+        };
+        lender.lend(&outcome.effects.claims, borrower).await
     }
 
     /// A rule that has just loaded may read what its watch has yet to list.
@@ -221,11 +221,11 @@ impl Admitter {
 
     /// One namespace's slow admissions wait for each other, and for nobody else's.
     async fn turn(&self, request: &Request, deadline: Instant) -> Option<Turn> {
-        if self.slow_work.queued(request.namespace()) >= MAX_QUEUED {
+        if self.views.slow_work.queued(request.namespace()) >= MAX_QUEUED {
             return None;
         }
         let _place = self.place(request)?;
-        timeout_at(deadline, self.slow_work.turn(request.namespace()))
+        timeout_at(deadline, self.views.slow_work.turn(request.namespace()))
             .await
             .ok()
     }
@@ -242,9 +242,9 @@ impl Admitter {
 
     fn facts(&self, request: &Request, pod: &Value, given_up: Option<&str>) -> Facts {
         let namespace = request.namespace();
-        match &self.views.runners {
+        match &self.views.jobs {
             _ if Kind::of(pod) == Some(Kind::Runner) => Facts::of_runner_pod(pod),
-            Some(runners) => runners.facts(
+            Some(jobs) => jobs.facts(
                 pod,
                 namespace,
                 &Identity::of(pod, namespace, &request.user_info),
@@ -268,11 +268,11 @@ impl Admitter {
             pod,
             started,
         } = wait;
-        let (Some(runners), Some(_place)) = (&self.views.runners, self.place(request)) else {
+        let (Some(jobs), Some(_place)) = (&self.views.jobs, self.place(request)) else {
             let reason = "at once, and too many pods were waiting";
             return Err(self.facts(request, pod, Some(reason)));
         };
-        let mut changes = runners.changes();
+        let mut changes = jobs.changes();
         loop {
             let facts = self.facts(request, pod, None);
             if enough(&facts) {

@@ -14,8 +14,8 @@ use tracing::{info, warn};
 use super::review::{Refusal, Request};
 use crate::{
     cluster::events::{self, Events},
-    controllers::job_events::JobEvents,
     engine::{Outcome, Status, Verdict, history::Wording},
+    features::job_events::JobEvents,
     model::{
         facts::{Facts, Identity},
         history, pod,

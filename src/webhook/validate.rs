@@ -11,7 +11,7 @@ use super::{
     review::{Answer, Request},
 };
 use crate::{
-    engine::rehearsal,
+    engine::offline::dry_run,
     reload::Snapshot,
     rules::{self, ConfigMap, Loaded, Privilege},
     runtime::SlowWork,
@@ -81,11 +81,11 @@ fn review(config_map: &ConfigMap, in_force: &Snapshot, tenants_may: &[Privilege]
     let id = config_map.id();
     // Any rule may add the volume or container that this ConfigMap lacks, and a refusal must be certain.
     let neighbours = in_force.neighbours(&id, &config_map.namespace);
-    rehearsal::drop_mended(
+    dry_run::drop_resolved_problems(
         &mut loaded,
         neighbours.flat_map(|group| &group.rules).map(AsRef::as_ref),
     );
     let rules = in_force.rules_with(&id, &config_map.namespace, &loaded.groups, MAX_COMPARED);
-    rehearsal::review(&mut loaded, &rules, |rule| *rule.source == id);
+    dry_run::review(&mut loaded, &rules, |rule| *rule.source == id);
     loaded
 }

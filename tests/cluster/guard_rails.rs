@@ -195,7 +195,7 @@ async fn a_denied_step_is_refused_as_a_job_and_never_gets_in_later(
     eventually(
         "the step is refused for want of its runner",
         async || match cluster.try_dry_run(&pod).await {
-            Err(refusal) if refusal.contains("the rules for this step need its runner") => Ok(()),
+            Err(refusal) if refusal.contains("the runner pod stepper was not found") => Ok(()),
             Err(refusal) => Err(refusal),
             Ok(admitted) => panic!("{admitted:?}"),
         },

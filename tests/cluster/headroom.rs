@@ -7,7 +7,6 @@ mod failures;
 mod full_node;
 mod job_needs;
 mod stage;
-mod upgrade;
 
 use serde_json::{Value, json};
 

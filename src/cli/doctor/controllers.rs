@@ -5,17 +5,15 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::jiff::Timestamp;
 
-use super::installation::Installation;
-use super::report::Finding;
-use super::settings::Settings;
-use super::{Error, get};
+use super::{Error, get, installation::Installation, report::Finding, settings::Settings};
+use crate::features::headroom;
 
 /// The leader renews its Lease every 2 s.
 const TWO_RENEWALS: Duration = Duration::from_secs(5);
 
 pub async fn check(found: &Installation, settings: &Settings) -> Result<Vec<Finding>, Error> {
     let mut findings = vec![leader(found, &settings.lease).await?];
-    if settings.headroom {
+    if settings.switches.has(&headroom::FEATURE) {
         findings.push(resizing(found).await?);
     }
     Ok(findings)

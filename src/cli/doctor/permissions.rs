@@ -1,5 +1,7 @@
 //! May podtailor's service account do all that its flags call for?
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -7,12 +9,15 @@ use k8s_openapi::api::authorization::v1::{
 use kube::Api;
 use kube::api::PostParams;
 
-use super::installation::{Installation, REINSTALL};
-use super::report::Finding;
-use super::settings::{Settings, Tls};
-use super::{Error, REQUESTS_AT_ONCE};
+use super::{
+    Error, REQUESTS_AT_ONCE,
+    installation::{Installation, REINSTALL},
+    report::Finding,
+    settings::{Settings, Tls},
+};
 use crate::{
-    model::{context::Read, reservation},
+    features::{Companion, Grant, Place},
+    model::context::Read,
     rules::RuleSet,
 };
 
@@ -34,18 +39,34 @@ pub async fn check(
     settings: &Settings,
     rules: &RuleSet,
 ) -> Result<Vec<Finding>, Error> {
-    let account = format!("{}/{}", found.namespace, settings.service_account);
-    let reviews = stream::iter(
-        needs(found, settings)
-            .into_iter()
-            .chain(needs_of_rules(settings, rules)),
-    )
-    .map(|need| async move { Ok((need, refused_verbs(found, settings, need).await?)) });
+    let mut needs = of_admissions(found, settings);
+    needs.extend(needs_of_rules(settings, rules));
+    for feature in settings.switches.features() {
+        needs.extend(of_feature(feature.name, feature.grants, found, settings));
+    }
+    let mut findings = vec![review(found, &settings.service_account, needs).await?];
+    let mut companions = BTreeMap::<_, Vec<_>>::new();
+    for feature in settings.switches.features() {
+        if let Some(Companion { name, grants }) = &feature.companion {
+            let needs = of_feature(feature.name, grants, found, settings);
+            companions.entry(name).or_default().extend(needs);
+        }
+    }
+    for (account, needs) in companions {
+        findings.push(review(found, account, needs).await?);
+    }
+    Ok(findings)
+}
+
+async fn review(found: &Installation, name: &str, needs: Vec<Need<'_>>) -> Result<Finding, Error> {
+    let account = format!("{}/{name}", found.namespace);
+    let reviews = stream::iter(needs)
+        .map(|need| async move { Ok((need, refused_verbs(found, name, need).await?)) });
     let reviews: Vec<_> = reviews.buffered(REQUESTS_AT_ONCE).try_collect().await?;
 
     let lacking = reviews.iter().filter(|(_, refused)| !refused.is_empty());
     let lacking: Vec<_> = lacking.map(|(need, verbs)| need.describe(verbs)).collect();
-    Ok(vec![if lacking.is_empty() {
+    Ok(if lacking.is_empty() {
         Finding::pass(format!("the service account {account} has what it needs"))
     } else {
         Finding::failure(
@@ -57,17 +78,17 @@ pub async fn check(
                 "{REINSTALL} Turn a feature on by its chart value, not by a flag: the value also adds its Role."
             ),
         )
-    }])
+    })
 }
 
-fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
+fn of_admissions<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
     let own = found.namespace.as_str();
     let mut needs = vec![
         Need::new("runners", WATCH, "pods"),
         Need::new("placement", WATCH, "nodes"),
         Need::new("jobs", WATCH, "ephemeralrunners.actions.github.com"),
         Need::new("reporting", &["create"], "events"),
-        Need::new("quoting the kubelet", &["list"], "events"),
+        Need::new("quoting the kubelet", WATCH, "events"),
         Need::new("the last good rules", &["get", "update"], "configmaps")
             .named(&settings.last_good_config_map)
             .within(own),
@@ -86,7 +107,7 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
                 .named(&found.configuration),
         ]);
     }
-    if settings.has_leader() {
+    if settings.switches.needs_leader() {
         let lease = |purpose, verbs| {
             let need = Need::new(purpose, verbs, "leases.coordination.k8s.io");
             need.named(&settings.lease).within(own)
@@ -94,27 +115,34 @@ fn needs<'a>(found: &'a Installation, settings: &'a Settings) -> Vec<Need<'a>> {
         needs.push(lease("electing a leader", &["get", "update"]));
         needs.push(lease("replacing a missing Lease", &["create"]));
     }
-    let in_runner_namespaces = |need: Need<'a>| {
-        // One that is absent is reported as such, and installing again would fail on it.
-        let namespaces = settings.runner_namespaces.iter();
-        let namespaces = namespaces.filter(|it| !found.runners.absent_namespaces.contains(it));
-        namespaces.map(move |it| need.within(it))
-    };
-    if settings.headroom {
-        let need = |verbs, resource| Need::new("headroom", verbs, resource);
-        needs.push(need(&["create", "patch", "delete"], "pods").within(reservation::HOME));
-        needs.push(need(&["patch"], "pods/resize").within(reservation::HOME));
-        needs.extend(in_runner_namespaces(need(
-            &["get", "patch", "delete"],
-            "pods",
-        )));
-    }
-    if settings.caches {
-        let need = |verbs, resource| Need::new("caches", verbs, resource);
-        needs.push(need(WATCH, "persistentvolumes"));
-        needs.push(need(WATCH, "storageclasses.storage.k8s.io"));
-        let verbs = &["get", "list", "watch", "create", "patch", "delete"];
-        needs.extend(in_runner_namespaces(need(verbs, "persistentvolumeclaims")));
+    needs
+}
+
+fn of_feature<'a>(
+    purpose: &'static str,
+    grants: &[Grant],
+    found: &'a Installation,
+    settings: &'a Settings,
+) -> Vec<Need<'a>> {
+    // One that is absent is reported as such, and installing again would fail on it.
+    let runner_namespaces = (settings.runner_namespaces.iter())
+        .filter(|it| !found.runners.absent_namespaces.contains(it));
+    let mut needs = Vec::new();
+    for grant in grants {
+        let need = Need::new(purpose, grant.verbs, grant.resource);
+        let placed = match grant.place {
+            Place::Cluster => vec![need],
+            Place::OwnNamespace => vec![need.within(&found.namespace)],
+            Place::Namespace(name) => vec![need.within(name)],
+            Place::RunnerNamespaces => runner_namespaces
+                .clone()
+                .map(|it| need.within(it))
+                .collect(),
+        };
+        for need in placed {
+            needs.extend(grant.names.is_empty().then_some(need));
+            needs.extend(grant.names.iter().map(|name| need.named(name)));
+        }
     }
     needs
 }
@@ -156,10 +184,10 @@ fn needs_of_rules<'a>(settings: &'a Settings, rules: &'a RuleSet) -> Vec<Need<'a
 
 async fn refused_verbs(
     found: &Installation,
-    settings: &Settings,
+    account: &str,
     need: Need<'_>,
 ) -> Result<Vec<&'static str>, Error> {
-    let (namespace, account) = (&found.namespace, &settings.service_account);
+    let namespace = &found.namespace;
     let mut refused = Vec::new();
     for verb in need.verbs {
         let review = SubjectAccessReview {

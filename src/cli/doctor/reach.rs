@@ -2,43 +2,26 @@
 
 use kube::ResourceExt;
 
-use super::installation::Installation;
-use super::report::{Finding, title};
-use super::settings::Settings;
+use super::{
+    installation::Installation,
+    report::{Finding, title},
+    settings::Settings,
+};
 use crate::{
     expression::Variable,
+    features::{self, Feature},
     model::pod::Kind,
     rules::{Condition, Key, OnFailure, Rule, RuleSet},
     text::{diagnostic::did_you_mean, glob::Globs},
 };
 
-/// Something that a rule can ask for, and that works only in `runnerNamespaces`.
-struct Feature {
-    /// Its key in the chart's values.
-    value: &'static str,
-    is_on: bool,
-    is_used_by: fn(&Rule) -> bool,
-}
-
 pub fn check(found: &Installation, settings: &Settings, rules: &RuleSet) -> Vec<Finding> {
-    let features = [
-        Feature {
-            value: "headroom",
-            is_on: settings.headroom,
-            is_used_by: |rule| rule.headroom.is_some(),
-        },
-        Feature {
-            value: "caches",
-            is_on: settings.caches,
-            is_used_by: |rule| !rule.caches.is_empty(),
-        },
-    ];
     let mut findings = Vec::new();
     for rule in rules.all() {
         findings.extend(unknown_scale_sets(found, rule));
         findings.extend(refuses_legacy_runners(found, rule));
-        let used = features.iter().filter(|it| (it.is_used_by)(rule));
-        findings.extend(used.filter_map(|feature| feature.check(found, settings, rule)));
+        let used = features::ALL.into_iter().filter(|it| (it.is_used_by)(rule));
+        findings.extend(used.filter_map(|feature| has_no_effect(feature, found, settings, rule)));
     }
     findings
 }
@@ -97,31 +80,39 @@ fn unknown_scale_sets(found: &Installation, rule: &Rule) -> Vec<Finding> {
     findings
 }
 
-impl Feature {
-    fn check(&self, found: &Installation, settings: &Settings, rule: &Rule) -> Option<Finding> {
-        let value = self.value;
-        let subject = format!("{} uses {value}", title(rule));
-        if !self.is_on {
-            return Some(Finding::failure(
-                format!("{subject}, but that feature is off"),
-                format!(
-                    "Set {value}.enabled=true, and list the runners' namespaces in runnerNamespaces."
-                ),
-            ));
-        }
-        let reached = found.runners.reached_by(rule).map(ResourceExt::name_any);
-        let (inside, outside): (Vec<_>, Vec<_>) =
-            reached.partition(|it| settings.runner_namespaces.contains(it));
-        if outside.is_empty() {
-            return None;
-        }
-        let outside = outside.join(", ");
-        let text = format!("{subject}, which has no effect outside runnerNamespaces: in {outside}");
-        let fix = format!("Add {outside} to runnerNamespaces, or narrow the rule's match.");
-        Some(if inside.is_empty() {
-            Finding::failure(text, fix)
+fn has_no_effect(
+    feature: &Feature,
+    found: &Installation,
+    settings: &Settings,
+    rule: &Rule,
+) -> Option<Finding> {
+    let subject = format!("{} uses {}", title(rule), feature.name);
+    if !settings.switches.has(feature) {
+        let (value, _) = feature.switched_by()?;
+        let more = if feature.needs_leader {
+            ", and list the runners' namespaces in runnerNamespaces"
         } else {
-            Finding::warning(text, fix)
-        })
+            ""
+        };
+        return Some(Finding::failure(
+            format!("{subject}, but that feature is off"),
+            format!("Set {value}.enabled=true{more}."),
+        ));
+    } else if !feature.needs_leader {
+        return None;
     }
+    let reached = found.runners.reached_by(rule).map(ResourceExt::name_any);
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        reached.partition(|it| settings.runner_namespaces.contains(it));
+    if outside.is_empty() {
+        return None;
+    }
+    let outside = outside.join(", ");
+    let text = format!("{subject}, which has no effect outside runnerNamespaces: in {outside}");
+    let fix = format!("Add {outside} to runnerNamespaces, or narrow the rule's match.");
+    Some(if inside.is_empty() {
+        Finding::failure(text, fix)
+    } else {
+        Finding::warning(text, fix)
+    })
 }

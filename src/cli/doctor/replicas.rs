@@ -50,7 +50,7 @@ pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
         ),
         ready => Finding::pass(format!("{ready} replicas are ready {behind}")),
     }];
-    findings.extend(pods.iter().filter_map(|pod| trouble(found, pod)));
+    findings.extend(pods.iter().filter_map(|pod| why_not_ready(found, pod)));
     Ok(findings)
 }
 
@@ -72,7 +72,7 @@ fn count_ready(slices: &[EndpointSlice]) -> usize {
 }
 
 /// Why a pod that should be ready is not.
-fn trouble(found: &Installation, pod: &Pod) -> Option<Finding> {
+pub fn why_not_ready(found: &Installation, pod: &Pod) -> Option<Finding> {
     let status = pod.status.as_ref()?;
     let condition = |name| {
         status

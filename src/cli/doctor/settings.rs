@@ -4,9 +4,8 @@ use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 
-use super::flags::Flags;
-use super::report::Finding;
-use crate::rules::Privilege;
+use super::{flags::Flags, report::Finding};
+use crate::{features::Switches, rules::Privilege};
 
 #[derive(Debug)]
 pub struct Settings {
@@ -15,8 +14,7 @@ pub struct Settings {
     pub rules_namespace_selector: Option<String>,
     pub tenants_may: Vec<Privilege>,
     pub runner_namespaces: Vec<String>,
-    pub headroom: bool,
-    pub caches: bool,
+    pub switches: Switches,
     pub last_good_config_map: String,
     pub lease: String,
     pub tls: Tls,
@@ -56,17 +54,12 @@ impl Settings {
                 .flat_map(|it| it.parse())
                 .collect(),
             runner_namespaces: flags.list("runner-namespace"),
-            headroom: flags.is_on("headroom"),
-            caches: flags.is_on("caches"),
+            switches: Switches::new(|flag| flags.is_on(flag)),
             last_good_config_map: flags.text("last-good-config-map").unwrap_or_default(),
             lease: flags.text("lease").unwrap_or_default(),
             tls,
             findings: flags.into_findings(),
         })
-    }
-
-    pub fn has_leader(&self) -> bool {
-        self.headroom || self.caches
     }
 }
 

@@ -6,15 +6,24 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, ResourceExt, core::PartialObjectMeta};
 
-use super::installation::{Installation, NAME};
-use super::report::Finding;
-use super::{Error, get, list};
-use crate::model::reservation::{HOME, RESERVATION_LABEL, STATE_LABEL, State};
+use super::{
+    Error, get,
+    installation::{Installation, NAME},
+    list,
+    report::Finding,
+};
+use crate::{
+    features::headroom,
+    model::reservation::{HOME, RESERVATION_LABEL, STATE_LABEL, State},
+};
 
 type Pods = Api<PartialObjectMeta<Pod>>;
 
 pub async fn check(found: &Installation) -> Result<Vec<Finding>, Error> {
-    let with_headroom = found.settings.as_ref().filter(|it| it.headroom);
+    let with_headroom = found
+        .settings
+        .as_ref()
+        .filter(|it| it.switches.has(&headroom::FEATURE));
     let served = with_headroom.map_or(&[][..], |it| &it.runner_namespaces);
 
     let waiting = format!("{STATE_LABEL}={}", State::Waiting.name());

@@ -17,11 +17,11 @@ use self::{
     sample::{Sample, Story},
     site::Site,
 };
-use super::installation::Installation;
-use super::report::Finding;
-use super::{Error, REQUESTS_AT_ONCE, dry_run, runners};
+use super::{
+    Error, REQUESTS_AT_ONCE, dry_run, installation::Installation, report::Finding, runners,
+};
 use crate::{
-    engine::{Status, Verdict, scenario::Scenario},
+    engine::{Status, Verdict, offline::scenario::Scenario},
     model::pod::Kind,
     rules::{Condition, Matcher, Rule, RuleSet},
     text::json::Json,

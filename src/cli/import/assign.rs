@@ -11,7 +11,7 @@ use super::{
 use crate::{
     rules::hook_template::Converted,
     text::{
-        diagnostic::{Fault, Problem},
+        diagnostic::{Diagnostic, Problem},
         glob::Globs,
         yaml::Trail,
     },
@@ -241,9 +241,12 @@ fn refuse_second_templates(imports: &[Import], problems: &mut Vec<Problem>) {
 }
 
 pub fn warning(place: &str, message: &str, help: &str) -> Problem {
-    Problem::of(place, Fault::warning(&Trail::Root, message).advise(help))
+    Problem::of(
+        place,
+        Diagnostic::warning(&Trail::Root, message).advise(help),
+    )
 }
 
 pub fn error(place: &str, message: &str, help: &str) -> Problem {
-    Problem::of(place, Fault::error(&Trail::Root, message).advise(help))
+    Problem::of(place, Diagnostic::error(&Trail::Root, message).advise(help))
 }

@@ -15,7 +15,7 @@ use crate::{
     reload::disk::File,
     rules::{LABEL, SCALE_SETS, hook_template::Numbers},
     text::{
-        diagnostic::{Fault, Problem, Text},
+        diagnostic::{Diagnostic, Problem, Text},
         json::Json,
         yaml::{Content, Node, Trail},
     },
@@ -73,7 +73,7 @@ impl Inventory {
             // The line may belong to any key, and the message may quote it.
             if content.contains("Secret") {
                 problem.line = None;
-                problem.fault = Fault::error(&Trail::Root, "this is not valid YAML")
+                problem.diagnostic = Diagnostic::error(&Trail::Root, "this is not valid YAML")
                     .advise("the cause is not shown, since the file may hold a Secret");
             }
             self.problems.push(*problem);
@@ -222,12 +222,13 @@ impl Inventory {
                 place,
             }),
             Err(cause) => {
-                let fault = Fault::warning(
+                let diagnostic = Diagnostic::warning(
                     &Trail::Root,
                     format!("cannot find this scale set's template: {cause}"),
                 );
                 let help = "copy the template to a file, and import that with --scale-set";
-                self.problems.push(Problem::of(place, fault.advise(help)));
+                self.problems
+                    .push(Problem::of(place, diagnostic.advise(help)));
             }
         }
     }

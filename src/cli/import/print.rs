@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::assign::Import;
 use crate::{
-    cli::render::yaml,
     rules::{LABEL, hook_template::PRIORITY},
+    terminal::render::yaml,
 };
 
 /// Leaves room, within the 63 characters of a DNS label, for the endings added below.

@@ -9,7 +9,7 @@ use super::{
     print::{dns_label, unique},
 };
 use crate::text::{
-    diagnostic::{Fault, Problem},
+    diagnostic::{Diagnostic, Problem},
     json::Json,
     yaml::Trail,
 };
@@ -33,9 +33,9 @@ pub fn conceal(problem: &mut Problem) {
         "the hooks may not read this part of a Secret's template as it is meant"
     };
     problem.line = None;
-    problem.fault = Fault {
-        severity: problem.fault.severity,
-        ..Fault::error(&Trail::Root, message)
+    problem.diagnostic = Diagnostic {
+        severity: problem.diagnostic.severity,
+        ..Diagnostic::error(&Trail::Root, message)
             .advise("to see the cause, copy the template to a file and run podtailor check on it")
     };
 }

@@ -7,7 +7,7 @@ use super::document::{at, kind};
 use crate::{
     rules::hook_template::{self, Converted, Numbers},
     text::{
-        diagnostic::{Fault, Faults, Problem, Text},
+        diagnostic::{Diagnostic, Diagnostics, Problem, Text},
         yaml::{Node, Trail},
     },
 };
@@ -25,12 +25,12 @@ pub fn read(text: &Text<'_>, string: &Node) -> Option<Template> {
             let template = documents.iter().find(|document| is_template(document))?;
             let mut read = converted(text, template, Numbers::Hooks);
             if let Some(second) = documents.get(1) {
-                let fault = Fault::error(
+                let diagnostic = Diagnostic::error(
                     &Trail::Root,
                     "the hooks fail on a file of several documents",
                 );
                 read.problems
-                    .push(text.problem(second, fault.advise("keep one document")));
+                    .push(text.problem(second, diagnostic.advise("keep one document")));
             }
             Some(read)
         }
@@ -46,11 +46,11 @@ pub fn read(text: &Text<'_>, string: &Node) -> Option<Template> {
 }
 
 pub fn converted(text: &Text<'_>, template: &Node, numbers: Numbers) -> Template {
-    let mut faults = Faults::default();
-    let converted = hook_template::read(template, numbers, &mut faults);
+    let mut diagnostics = Diagnostics::default();
+    let converted = hook_template::read(template, numbers, &mut diagnostics);
     Template {
         converted,
-        problems: text.problems(template, faults),
+        problems: text.problems(template, diagnostics),
     }
 }
 

@@ -4,14 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use super::logging;
 use crate::{
-    cli::tenancy::Tenancy,
-    controllers::{certificates, headroom},
+    certificates, features,
     model::{quantity::Quantity, sizing::Resource},
     server,
+    terminal::tenancy::Tenancy,
 };
 
 #[derive(clap::Args)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
     /// Read and watch rules in this file or folder instead of ConfigMaps; then no cluster is needed
     #[arg(
@@ -38,25 +37,8 @@ pub struct Options {
     /// The memory that all tenants' rules may take together
     #[arg(long, env = "PODTAILOR_TENANTS_MEMORY", value_name = "QUANTITY", default_value = "96Mi", value_parser = bytes)]
     pub tenants_memory: usize,
-    /// A namespace of runners, in which --headroom, --caches and --busy-runners work
-    #[arg(
-        long,
-        env = "PODTAILOR_RUNNER_NAMESPACE",
-        value_name = "NAMESPACE",
-        value_delimiter = ','
-    )]
-    pub runner_namespace: Vec<String>,
     #[command(flatten)]
-    pub headroom: headroom::Options,
-    /// Keep pools of claims for rules' caches, in each --runner-namespace
-    #[arg(long, env = "PODTAILOR_CACHES", value_parser = clap::builder::BoolishValueParser::new())]
-    pub caches: bool,
-    /// Apply rules for `pods: busyRunner` to the runners of each --runner-namespace
-    #[arg(long, env = "PODTAILOR_BUSY_RUNNERS", value_parser = clap::builder::BoolishValueParser::new())]
-    pub busy_runners: bool,
-    /// Annotate each job's pods for `podtailor observe`, and read the sizes that it learns
-    #[arg(long, env = "PODTAILOR_HISTORY", value_parser = clap::builder::BoolishValueParser::new())]
-    pub history: bool,
+    pub features: features::Options,
     /// Refuse a workflow pod that no rule matches
     #[arg(long, env = "PODTAILOR_REQUIRE_MATCH", value_parser = clap::builder::BoolishValueParser::new())]
     pub require_match: bool,

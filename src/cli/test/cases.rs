@@ -15,7 +15,7 @@ use crate::{
     cli::input::{self, Error},
     engine::{
         Outcome, Verdict,
-        scenario::{Given, Scenario},
+        offline::scenario::{Given, Scenario},
     },
     expression::{Scope, Variable},
     model::{facts::Job, pod},
@@ -25,7 +25,7 @@ use crate::{
     },
     rules::OneOrMany,
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         glob::WILDCARDS,
         json::Json,
         yaml::{Node, Trail},
@@ -103,13 +103,13 @@ pub enum Mismatch {
 
 impl Suite {
     /// Paths are relative to `folder`.
-    pub fn compile(document: &Node, folder: &Path, faults: &mut Faults) -> Option<Self> {
-        let spec: SuiteSpec = Reader::read(document, &SHAPE, &Trail::Root, faults)?;
+    pub fn compile(document: &Node, folder: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let spec: SuiteSpec = Reader::read(document, &SHAPE, &Trail::Root, diagnostics)?;
         let (nodes, at) = (document.get("cases")?.items(), Trail::Root.key("cases"));
         let cases = spec.cases.into_iter().zip(nodes).enumerate();
         let cases = cases
             .filter_map(|(index, (case, node))| {
-                Case::compile(case, node, folder, &at.index(index), faults)
+                Case::compile(case, node, folder, &at.index(index), diagnostics)
             })
             .collect();
         Some(Self {
@@ -140,7 +140,7 @@ impl Case {
         node: &Node,
         folder: &Path,
         at: &Trail<'_>,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) -> Option<Self> {
         let CaseSpec {
             name,
@@ -173,7 +173,8 @@ impl Case {
                 },
             )?)
         };
-        let scenario = scenario().map_err(|error| faults.push(Fault::error(at, error.to_string())));
+        let scenario =
+            scenario().map_err(|error| diagnostics.push(Diagnostic::error(at, error.to_string())));
         let at = at.key("expect");
         let expected = match (expect.pod, expect.unchanged, expect.denied) {
             (Some(part), false, None) if part.entries().next().is_some() => {
@@ -181,7 +182,7 @@ impl Case {
                     directives: true,
                     ..Dialect::POD
                 };
-                let mut compiler = Compiler::new(dialect, faults);
+                let mut compiler = Compiler::new(dialect, diagnostics);
                 compiler.lints = false;
                 let patch = compiler.pod(node.get("expect")?.get("pod")?, &at.key("pod"))?;
                 let selected = pod::containers(&part)
@@ -196,7 +197,7 @@ impl Case {
             (None, true, None) => Expected::Unchanged,
             (None, false, Some(message)) => Expected::Denied(message),
             _ => {
-                faults.push(Fault::error(&at, "a case expects exactly one thing").advise("give `pod:` with part of a Pod, `unchanged: true`, or `denied:` with part of the message"));
+                diagnostics.push(Diagnostic::error(&at, "a case expects exactly one thing").advise("give `pod:` with part of a Pod, `unchanged: true`, or `denied:` with part of the message"));
                 return None;
             }
         };

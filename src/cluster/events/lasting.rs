@@ -1,12 +1,9 @@
 //! When a state that lasts deserves another Event.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 /// Well within the hour after which the API server drops an Event.
@@ -55,6 +52,6 @@ impl Lasting {
     }
 
     fn lock(&self) -> MutexGuard<'_, Written> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    sync::Arc,
 };
 
 use futures::channel::mpsc::UnboundedSender;
+use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::Value;
 
 use super::{ByName, Change, Health, Key, Trim};
@@ -47,7 +48,7 @@ impl<T: Trim> Contents<T> {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, ByNamespace<T>> {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner)
+        self.objects.read()
     }
 
     pub fn subscribe(&self, subscriber: UnboundedSender<Change<T>>) {
@@ -69,11 +70,11 @@ impl<T: Trim> Contents<T> {
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, ByNamespace<T>> {
-        self.objects.write().unwrap_or_else(PoisonError::into_inner)
+        self.objects.write()
     }
 
     fn outbox(&self) -> MutexGuard<'_, Outbox<T>> {
-        self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
+        self.outbox.lock()
     }
 
     fn get(&self, key: &Key) -> Option<Arc<T>> {

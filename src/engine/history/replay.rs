@@ -13,7 +13,7 @@ use super::{
     doubt::{self, Doubts},
 };
 use crate::{
-    engine::{Admission, Loan, Loans, Need, Outcome, Status, Subject, Verdict, decide},
+    engine::{Admission, Loan, Loans, Outcome, Status, Subject, Verdict, decide},
     model::{
         context::{Context, Unread},
         facts::{Fact, Facts, Node, Runner},
@@ -85,18 +85,20 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
             then,
         };
         let result = match decide(rules, admission) {
-            Ok(outcome) => judge(rules, record, &outcome, &doubts, &context),
-            Err(Need::Claims { wants, .. }) if loans.is_none() => {
+            Ok(outcome) if !outcome.effects.claims.is_empty() => {
                 let loan = Loan {
                     claim: "<claim>".to_owned(),
                     is_warm: false,
                 };
-                let new = wants
+                let new = outcome
+                    .effects
+                    .claims
                     .iter()
                     .map(|want| (want.pool.name.clone(), Ok(loan.clone())));
                 loans = Some(new.chain(lent.clone().unwrap_or_default()).collect());
                 continue;
             }
+            Ok(outcome) => judge(rules, record, &outcome, &doubts, &context),
             Err(_) => unknown("a rule needs the runner or the job, which was not recorded"),
         };
         if !matches!(result, Replayed::Unknown(_)) {

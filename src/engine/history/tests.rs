@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    engine::{Need, decide},
+    engine::{Want, decide},
     model::{
         facts::{Fact, Facts, Job},
         history::{Outcome as Ending, Record},
@@ -97,6 +97,10 @@ impl Case {
                 ..Admission::new(&self.pod, NAMESPACE, &facts)
             };
             match decide(rules, admission) {
+                Ok(outcome) if !outcome.effects.claims.is_empty() => {
+                    let miss = |want: &Want| (want.pool.name.clone(), Err("none is free".into()));
+                    loans = Some(outcome.effects.claims.iter().map(miss).collect());
+                }
                 Ok(mut outcome) => {
                     let note = note(rules, admission, &outcome).unwrap();
                     return match (
@@ -106,14 +110,6 @@ impl Case {
                         (Some(pod), _) | (_, Verdict::Changed(pod)) => (pod, note),
                         _ => (Value::Null, note),
                     };
-                }
-                Err(Need::Claims { wants, .. }) => {
-                    loans = Some(
-                        wants
-                            .iter()
-                            .map(|want| (want.pool.name.clone(), Err("none is free".into())))
-                            .collect(),
-                    );
                 }
                 Err(need) => panic!("{need:?}"),
             }

@@ -12,10 +12,10 @@ use super::{object, one_of};
 use crate::{
     engine::{
         Verdict,
-        scenario::Scenario,
+        offline::scenario::Scenario,
         tests::{built_in, decide, owned, parse, with_runner},
     },
-    model::{quantity::Quantity, size::Size},
+    model::{quantity::Quantity, resource_list::Size},
     patch::writes,
 };
 

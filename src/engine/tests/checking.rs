@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    engine::rehearsal,
+    engine::offline::dry_run,
     text::diagnostic::{Problem, Severity},
 };
 
@@ -14,7 +14,7 @@ fn problems(text: &str) -> Vec<Problem> {
         diagnostic::reports(&loaded.problems)
     );
     let rules = RuleSet::new(&loaded.groups, &[]);
-    rehearsal::review(&mut loaded, &rules, |_| true);
+    dry_run::review(&mut loaded, &rules, |_| true);
     loaded.problems
 }
 
@@ -23,7 +23,7 @@ fn assert_found(severity: Severity, cases: &[(String, &str)]) {
         let found = problems(&format!("# Not the first line.\nrules: [{rules}]"));
         let is_expected = |problem: &Problem| {
             let text = problem.to_string();
-            problem.fault.severity == severity
+            problem.diagnostic.severity == severity
                 && text.starts_with("rules.yaml:2")
                 && text.contains(expected)
         };
@@ -45,7 +45,7 @@ fn reading(expression: &str) -> String {
 
 #[test]
 fn what_can_never_work_is_refused_with_its_line_and_a_suggestion() {
-    assert_found(Severity::Flaw, &[
+    assert_found(Severity::NeverWorks, &[
         (sizing("r", "requests: {memroy: 1Gi}"), "did you mean `memory`?"),
         (sizing("r", "requests: {+(cpus): 1}"), "did you mean `cpu`?"),
         (sizing("r", "limits: {gpu: 1}"), "did you mean `nvidia.com/gpu`?"),
@@ -183,7 +183,7 @@ fn a_tenant_is_told_of_a_value_that_the_operator_replaces() {
         )
     };
     let mut loaded = rules::Loaded::default();
-    rehearsal::review(
+    dry_run::review(
         &mut loaded,
         &owned(&rules("team", "8Gi"), &rules("default", "64Mi")),
         rules::Rule::is_tenants,

@@ -6,7 +6,7 @@ use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr, MapEntryExpr, MapExpr};
 
 use super::{Compiler, Dialect};
-use crate::expression::error::{Mistake, one_line};
+use crate::expression::error::{CompileError, one_line};
 use crate::expression::tree::{identifier, string};
 use crate::text::diagnostic::did_you_mean;
 
@@ -19,7 +19,7 @@ pub fn composite_name(position: usize) -> String {
 
 impl Compiler<'_> {
     /// Says whether `tree` was `variables.name`.
-    pub(super) fn bind_composite(&mut self, tree: &mut IdedExpr) -> Result<bool, Mistake> {
+    pub(super) fn bind_composite(&mut self, tree: &mut IdedExpr) -> Result<bool, CompileError> {
         let (Dialect::Policy(names), Expr::Select(select)) = (self.dialect, &tree.expr) else {
             return Ok(false);
         };
@@ -33,7 +33,7 @@ impl Compiler<'_> {
                     "define it in `variables`, above any variable that reads it".to_owned()
                 });
             let message = format!("unknown variable `variables.{}`", one_line(&select.field));
-            return Err(Mistake::new(message).with_help(help));
+            return Err(CompileError::new(message).with_help(help));
         };
         if !self.composites.contains(&position) {
             self.composites.push(position);
@@ -44,7 +44,7 @@ impl Compiler<'_> {
 
     /// An object becomes a map. Its fields are checked when it is applied, since a policy may
     /// also build parts of other kinds than a Pod.
-    pub(super) fn replace_struct(&self, tree: &mut IdedExpr) -> Result<(), Mistake> {
+    pub(super) fn replace_struct(&self, tree: &mut IdedExpr) -> Result<(), CompileError> {
         let Expr::Struct(object) = &mut tree.expr else {
             return Ok(());
         };
@@ -58,7 +58,7 @@ impl Compiler<'_> {
                 }
             };
             let name = one_line(&object.type_name);
-            return Err(Mistake::new(format!("unknown type `{name}`")).with_help(help));
+            return Err(CompileError::new(format!("unknown type `{name}`")).with_help(help));
         }
         let mut entries = mem::take(&mut object.entries);
         for entry in &mut entries {
@@ -68,7 +68,7 @@ impl Compiler<'_> {
             if is_patch && !JSON_PATCH_FIELDS.contains(&field.field.as_str()) {
                 let message = format!("`JSONPatch` has no field `{}`", one_line(&field.field));
                 return Err(
-                    Mistake::new(message).with_help("its fields are op, path, from and value")
+                    CompileError::new(message).with_help("its fields are op, path, from and value")
                 );
             }
             entry.expr = EntryExpr::MapEntry(MapEntryExpr {

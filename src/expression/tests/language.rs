@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::expression::json::{Selection, Step};
+use crate::expression::json::{Access, Selection};
 use crate::expression::{Expression, label_value, names};
 
 #[test]
@@ -230,7 +230,7 @@ fn the_scope_is_asked_once_for_each_variable_that_is_named() {
 #[test]
 fn only_what_is_read_is_converted() {
     let mut selection = Selection::NOTHING;
-    selection.add([Step::Key("list".into()), Step::Index(1)].into_iter());
+    selection.add([Access::Key("list".into()), Access::Index(1)].into_iter());
     let value = json!({"list": [{"a": 1}, {"b": 2}], "other": 3});
     let converted = crate::expression::json::from_cel(&*selection.convert(&value));
     assert_eq!(converted, Ok(json!({"list": [null, {"b": 2}]})));

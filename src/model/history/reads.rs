@@ -8,7 +8,7 @@ use crate::text::json::Json;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
     pub source: Source,
-    pub path: Vec<Step>,
+    pub path: Vec<Selector>,
     pub usage: Usage,
 }
 
@@ -20,7 +20,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Selector {
     Key(Box<str>),
     /// The entry of a list that has this name.
     Named(Box<str>),
@@ -51,7 +51,7 @@ pub enum Spill {
     Names,
 }
 
-impl Step {
+impl Selector {
     pub fn key(key: &str) -> Self {
         Self::Key(key.into())
     }
@@ -82,10 +82,10 @@ impl Step {
 
 impl Read {
     /// `None` if history keeps all that is at `path`.
-    pub fn new(source: Source, path: Vec<Step>, usage: Usage) -> Option<Self> {
+    pub fn new(source: Source, path: Vec<Selector>, usage: Usage) -> Option<Self> {
         let place = path.iter().fold(Place::Pod, |place, step| match step {
-            Step::Key(key) => place.field(key),
-            Step::Any if !place.is_structural() => Place::Withheld,
+            Selector::Key(key) => place.field(key),
+            Selector::Any if !place.is_structural() => Place::Withheld,
             _ => place,
         });
         // An empty string is never withheld.
@@ -100,14 +100,18 @@ impl Read {
 
     /// Of the job container's variable `name`.
     pub fn of_variable(name: &str, usage: Usage) -> Option<Self> {
-        let own = [Step::Named(name.into()), Step::key("value")];
-        Self::new(Source::Pod, [Step::to_env(), own.into()].concat(), usage)
+        let own = [Selector::Named(name.into()), Selector::key("value")];
+        Self::new(
+            Source::Pod,
+            [Selector::to_env(), own.into()].concat(),
+            usage,
+        )
     }
 
     /// The variable's name, if it reads just one.
     pub fn variable(&self) -> Option<&str> {
-        match self.path.strip_prefix(&Step::to_env()[..])? {
-            [Step::Named(name), ..] => Some(name),
+        match self.path.strip_prefix(&Selector::to_env()[..])? {
+            [Selector::Named(name), ..] => Some(name),
             _ => None,
         }
     }
@@ -128,7 +132,7 @@ impl Read {
     }
 }
 
-fn keep(path: &[Step], literals: &[Box<str>], original: &Value, withheld: &mut Value) {
+fn keep(path: &[Selector], literals: &[Box<str>], original: &Value, withheld: &mut Value) {
     match (path, withheld) {
         ([], withheld) if literals.iter().any(|literal| *original == **literal) => {
             withheld.clone_from(original);
@@ -149,7 +153,7 @@ fn keep(path: &[Step], literals: &[Box<str>], original: &Value, withheld: &mut V
     }
 }
 
-fn any_at(path: &[Step], value: &Value, test: fn(&Value) -> bool) -> bool {
+fn any_at(path: &[Selector], value: &Value, test: fn(&Value) -> bool) -> bool {
     let [step, rest @ ..] = path else {
         return test(value);
     };

@@ -27,7 +27,7 @@ const MAX_REASON_BYTES: usize = 700;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Trouble {
+pub struct Failure {
     pub outcome: Outcome,
     /// In the scheduler's or the kubelet's words.
     pub reason: String,
@@ -35,7 +35,7 @@ pub struct Trouble {
     pub out_of_memory: bool,
 }
 
-impl Trouble {
+impl Failure {
     pub fn new(outcome: Outcome, mut reason: String) -> Self {
         reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
         Self {
@@ -55,7 +55,7 @@ pub struct Status {
     /// Its phase is Succeeded or Failed.
     pub is_over: bool,
     pub finished_at: Option<Timestamp>,
-    pub trouble: Option<Trouble>,
+    pub failure: Option<Failure>,
     /// It has [`COMPUTED_ANNOTATION`].
     pub is_computed: bool,
 }
@@ -71,12 +71,12 @@ impl Status {
         let has_started = matches!(status["phase"].text(), "Running" | "Succeeded")
             || (started_at.is_some() && status["phase"] != "Pending");
         let scheduled = condition(pod, "PodScheduled", "True");
-        let trouble = disruption(pod, has_started)
+        let failure = disruption(pod, has_started)
             .or_else(|| oom_kill(pod))
             .or_else(|| containers(pod).find_map(|container| start_failure(pod, container)))
             .or_else(|| {
                 let why = words(pod, condition(pod, "PodScheduled", "False")?);
-                Some(Trouble {
+                Some(Failure {
                     outcome: Outcome::Unschedulable,
                     reason: why,
                     out_of_memory: false,
@@ -89,20 +89,20 @@ impl Status {
             started_at,
             is_over: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             finished_at: time(&job["terminated"]["finishedAt"]),
-            trouble: trouble.map(|trouble| Trouble {
-                out_of_memory: trouble.out_of_memory,
-                ..Trouble::new(trouble.outcome, trouble.reason)
+            failure: failure.map(|failure| Failure {
+                out_of_memory: failure.out_of_memory,
+                ..Failure::new(failure.outcome, failure.reason)
             }),
             is_computed: is_computed(pod),
         }
     }
 
     /// The trouble now, given the one `before`: a status forgets its cause while the pod retries or is deleted.
-    pub fn trouble_after(&self, before: Option<&Trouble>) -> Option<Trouble> {
+    pub fn failure_after(&self, before: Option<&Failure>) -> Option<Failure> {
         let Some(before) = before else {
-            return self.trouble.clone();
+            return self.failure.clone();
         };
-        let stands = match &self.trouble {
+        let stands = match &self.failure {
             _ if before.outcome.is_final() => true,
             Some(now) => now.outcome == before.outcome && now.reason.contains(BACK_OFF),
             None if before.outcome == Outcome::Unschedulable => self.node.is_none(),
@@ -111,13 +111,13 @@ impl Status {
         if stands {
             Some(before.clone())
         } else {
-            self.trouble.clone()
+            self.failure.clone()
         }
     }
 }
 
 /// The kubelet, the scheduler or a drain ended the pod, or the kubelet never let it in.
-fn disruption(pod: &Value, has_started: bool) -> Option<Trouble> {
+fn disruption(pod: &Value, has_started: bool) -> Option<Failure> {
     let status = &pod["status"];
     let target = condition(pod, "DisruptionTarget", "True");
     let has_failed = status["phase"] == "Failed" && !status["reason"].text().is_empty();
@@ -125,7 +125,7 @@ fn disruption(pod: &Value, has_started: bool) -> Option<Trouble> {
     // The kubelet also says `Evicted` when it turns a pod down under node pressure.
     let was_refused = reason.contains("Pod was rejected")
         || !(has_started || target.is_some() || status["reason"] == "Evicted");
-    Some(Trouble {
+    Some(Failure {
         outcome: if was_refused {
             Outcome::Rejected
         } else {
@@ -136,7 +136,7 @@ fn disruption(pod: &Value, has_started: bool) -> Option<Trouble> {
     })
 }
 
-fn oom_kill(pod: &Value) -> Option<Trouble> {
+fn oom_kill(pod: &Value) -> Option<Failure> {
     let killed = containers(pod).filter(|container| {
         ["state", "lastState"]
             .iter()
@@ -148,14 +148,14 @@ fn oom_kill(pod: &Value) -> Option<Trouble> {
         Some(limit) => format!("its memory limit is {limit}"),
         None => "it has no memory limit, so its node or its pod ran out of memory".to_owned(),
     };
-    Some(Trouble {
+    Some(Failure {
         outcome: Outcome::OomKilled,
         reason: format!("container {}: OOMKilled: {cause}", shown_name(pod, name)),
         out_of_memory: name == pod::JOB_CONTAINER,
     })
 }
 
-fn start_failure(pod: &Value, container: &Value) -> Option<Trouble> {
+fn start_failure(pod: &Value, container: &Value) -> Option<Failure> {
     let (name, state) = (container["name"].text(), &container["state"]);
     let (waiting, ended) = (&state["waiting"], &state["terminated"]);
     let is_init = || {
@@ -189,7 +189,7 @@ fn start_failure(pod: &Value, container: &Value) -> Option<Trouble> {
         }
         _ => return None,
     };
-    Some(Trouble {
+    Some(Failure {
         outcome,
         reason: format!("container {}: {why}", shown_name(pod, name)),
         out_of_memory: false,

@@ -5,7 +5,7 @@ use crate::{
     expression::Variable,
     patch::schema::{POD, Shape},
     text::{
-        diagnostic::{Fault, Faults, did_you_mean},
+        diagnostic::{Diagnostic, Diagnostics, did_you_mean},
         yaml::Trail,
     },
 };
@@ -14,10 +14,10 @@ use crate::{
 const RUNNER_METADATA: [&str; 5] = ["name", "namespace", "uid", "labels", "annotations"];
 
 /// `keys` is a path under `variable`, in which `*` stands for an index.
-pub fn check(variable: Variable, keys: &[&str], at: &Trail<'_>, faults: &mut Faults) {
+pub fn check(variable: Variable, keys: &[&str], at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let root = match (variable, keys) {
         (Variable::Requests | Variable::Limits, [resource, ..]) => {
-            return resources::check_name(resource, at, faults);
+            return resources::check_name(resource, at, diagnostics);
         }
         (Variable::Object | Variable::Runner, ["apiVersion" | "kind", ..])
         | (Variable::Object, ["status", ..]) => return,
@@ -65,6 +65,6 @@ pub fn check(variable: Variable, keys: &[&str], at: &Trail<'_>, faults: &mut Fau
             owner.escape_debug(),
             key.escape_debug()
         );
-        return faults.push(Fault::flaw(at, message).help(help));
+        return diagnostics.push(Diagnostic::never_works(at, message).help(help));
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     model::{pod, quantity::Quantity},
     patch::schema::{DIRECTIVE, if_absent},
     text::{
-        diagnostic::{Fault, Faults, did_you_mean},
+        diagnostic::{Diagnostic, Diagnostics, did_you_mean},
         json::Json,
         yaml::Trail,
     },
@@ -16,14 +16,14 @@ use crate::{
 const NATIVE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 const MEBIBYTE: i128 = 1_000_000_000 << 20;
 
-pub fn check(resources: &Value, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check(resources: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     for side in ["requests", "limits"] {
         let at = at.key(side);
         for (key, amount) in resources[side].entries() {
             if key != DIRECTIVE && !amount.is_null() {
                 let (resource, at) = (if_absent(key).unwrap_or(key), at.key(key));
-                check_name(resource, &at, faults);
-                check_amount(resource, amount, &at, faults);
+                check_name(resource, &at, diagnostics);
+                check_amount(resource, amount, &at, diagnostics);
             }
         }
     }
@@ -45,11 +45,11 @@ pub fn check(resources: &Value, at: &Trail<'_>, faults: &mut Faults) {
             continue;
         };
         let message = format!("the request of {request} is {problem} the limit of {limit}");
-        faults.push(Fault::flaw(&at.key(resource), message).advise(help));
+        diagnostics.push(Diagnostic::never_works(&at.key(resource), message).advise(help));
     }
 }
 
-pub fn check_name(resource: &str, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check_name(resource: &str, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let page_size = resource.strip_prefix("hugepages-");
     if NATIVE.contains(&resource)
         || resource.contains('/')
@@ -65,14 +65,14 @@ pub fn check_name(resource: &str, at: &Trail<'_>, faults: &mut Faults) {
     };
     let known = "the resources are cpu, memory, ephemeral-storage, hugepages-<size>, and devices such as nvidia.com/gpu";
     let message = format!("Kubernetes has no resource `{}`", resource.escape_debug());
-    faults.push(
-        Fault::flaw(at, message)
+    diagnostics.push(
+        Diagnostic::never_works(at, message)
             .at_key()
             .advise(help.as_deref().unwrap_or(known)),
     );
 }
 
-pub fn check_amount(resource: &str, amount: &Value, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check_amount(resource: &str, amount: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let Some((text, quantity)) = literal(amount).zip(Quantity::of(amount)) else {
         return;
     };
@@ -80,20 +80,21 @@ pub fn check_amount(resource: &str, amount: &Value, at: &Trail<'_>, faults: &mut
         resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-");
     let is_tiny = in_bytes && (1..MEBIBYTE).contains(&quantity.billionths());
     let number = text.trim_end_matches(char::is_alphabetic);
-    let fault = if is_tiny && text.ends_with('m') {
-        Fault::flaw(at, format!("`{text}` is in thousandths of a byte"))
+    let diagnostic = if is_tiny && text.ends_with('m') {
+        Diagnostic::never_works(at, format!("`{text}` is in thousandths of a byte"))
             .help(format!("did you mean `{number}Mi`?"))
     } else if is_tiny && number == text && text.len() <= 5 {
-        Fault::warning(at, format!("`{text}` is in bytes"))
+        Diagnostic::warning(at, format!("`{text}` is in bytes"))
             .help(format!("did you mean `{text}Mi` or `{text}Gi`?"))
     } else if resource == "cpu" && text.ends_with(['M', 'G', 'i']) && quantity > Quantity::default()
     {
-        Fault::flaw(at, format!("no node has {text} CPUs"))
+        Diagnostic::never_works(at, format!("no node has {text} CPUs"))
             .help(format!("did you mean `{number}m` or `{number}`?"))
     } else if pod::is_device(resource) && !quantity.is_whole() {
-        Fault::flaw(at, format!("{resource} comes in whole units")).advise("give a whole number")
+        Diagnostic::never_works(at, format!("{resource} comes in whole units"))
+            .advise("give a whole number")
     } else {
         return;
     };
-    faults.push(fault);
+    diagnostics.push(diagnostic);
 }

@@ -12,7 +12,7 @@ use crate::{
         schema::{DIRECTIVE, Dialect, ListMerge, POD, Reader, Shape, if_absent},
     },
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         json::Json,
         yaml::{Node, Trail},
     },
@@ -23,7 +23,7 @@ const MAX_CONTAINER_ENTRIES: usize = 256;
 
 pub struct Compiler<'a> {
     pub dialect: Dialect,
-    pub faults: &'a mut Faults,
+    pub diagnostics: &'a mut Diagnostics,
     /// What the expressions so far read.
     pub variables: Vec<Variable>,
     /// Whether the patch is meant for pods, and so is checked for what can never work.
@@ -40,10 +40,10 @@ enum Directive {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(dialect: Dialect, faults: &'a mut Faults) -> Self {
+    pub fn new(dialect: Dialect, diagnostics: &'a mut Diagnostics) -> Self {
         Self {
             dialect,
-            faults,
+            diagnostics,
             variables: Vec::new(),
             lints: true,
             in_validation: false,
@@ -53,7 +53,7 @@ impl<'a> Compiler<'a> {
 
     /// Checks and compiles a Pod's `metadata` and `spec`.
     pub fn pod(&mut self, node: &Node, at: &Trail<'_>) -> Option<Patch> {
-        let value = Reader::pod(self.dialect, self.faults).conform(node, &POD, at)?;
+        let value = Reader::pod(self.dialect, self.diagnostics).conform(node, &POD, at)?;
         Some(self.checked_pod(value, at))
     }
 
@@ -63,8 +63,8 @@ impl<'a> Compiler<'a> {
             value.make_map().retain(|_, section| !section.is_null());
         }
         if self.lints {
-            lint::check(&value, &POD, at, self.faults);
-            lint::check_mounts(&value, at, self.faults);
+            lint::check(&value, &POD, at, self.diagnostics);
+            lint::check_mounts(&value, at, self.diagnostics);
         }
         self.value(value, &POD, "", at)
     }
@@ -144,8 +144,8 @@ impl<'a> Compiler<'a> {
     pub fn template(&mut self, text: &str, at: &Trail<'_>) -> Option<Template> {
         let template = Template::compile(text)
             .map_err(|mistake| {
-                self.faults
-                    .push(Fault::error(at, mistake.message).help(mistake.help));
+                self.diagnostics
+                    .push(Diagnostic::error(at, mistake.message).help(mistake.help));
             })
             .ok()?;
         self.note(template.variables(), at);
@@ -162,8 +162,8 @@ impl<'a> Compiler<'a> {
             .unwrap_or(source);
         let expression = Expression::compile(bare.trim())
             .map_err(|mistake| {
-                self.faults
-                    .push(Fault::error(at, mistake.message).help(mistake.help));
+                self.diagnostics
+                    .push(Diagnostic::error(at, mistake.message).help(mistake.help));
             })
             .ok()?;
         self.note(expression.variables(), at);
@@ -174,9 +174,9 @@ impl<'a> Compiler<'a> {
     /// Records what an expression reads.
     pub fn note(&mut self, variables: &[Variable], at: &Trail<'_>) {
         if variables.contains(&Variable::Container) && !self.in_selection {
-            let fault = Fault::error(at, "`container` is not known here");
-            self.faults.push(
-                fault.advise(
+            let diagnostic = Diagnostic::error(at, "`container` is not known here");
+            self.diagnostics.push(
+                diagnostic.advise(
                     "it exists only inside a container entry named `$job`, `$*` or the like",
                 ),
             );
@@ -185,9 +185,11 @@ impl<'a> Compiler<'a> {
         if let Some(variable) = of_the_result.iter().find(|one| variables.contains(one))
             && !self.in_validation
         {
-            let fault = Fault::error(at, format!("`{}` is not known here", variable.name()));
-            self.faults.push(
-                fault.advise("it describes the finished pod, so it exists only in `validations`"),
+            let diagnostic =
+                Diagnostic::error(at, format!("`{}` is not known here", variable.name()));
+            self.diagnostics.push(
+                diagnostic
+                    .advise("it describes the finished pod, so it exists only in `validations`"),
             );
         }
         self.variables.extend(variables);
@@ -199,7 +201,7 @@ impl<'a> Compiler<'a> {
         at: &Trail<'_>,
     ) {
         for (variable, keys) in paths.filter(|_| !self.dialect.unknown_fields) {
-            lint::reads(variable, &keys, at, self.faults);
+            lint::reads(variable, &keys, at, self.diagnostics);
         }
     }
 
@@ -230,9 +232,11 @@ impl<'a> Compiler<'a> {
         if !template.is_whole()
             && matches!(shape, Shape::List(_) | Shape::Map(_) | Shape::Struct(_))
         {
-            let fault = Fault::error(at, format!("expected {}, found a string", shape.expected()));
-            self.faults.push(
-                fault.advise("an expression keeps its type only when it is alone in its string"),
+            let diagnostic =
+                Diagnostic::error(at, format!("expected {}, found a string", shape.expected()));
+            self.diagnostics.push(
+                diagnostic
+                    .advise("an expression keeps its type only when it is alone in its string"),
             );
         }
         let unknown_fields = self.dialect.unknown_fields;
@@ -259,8 +263,8 @@ impl<'a> Compiler<'a> {
             "delete" => Directive::Delete,
             "merge" => Directive::Merge,
             _ => {
-                self.faults.push(
-                    Fault::error(&at.key(DIRECTIVE), "unknown directive")
+                self.diagnostics.push(
+                    Diagnostic::error(&at.key(DIRECTIVE), "unknown directive")
                         .advise("write `replace` or `delete`"),
                 );
                 Directive::Merge
@@ -299,8 +303,8 @@ impl<'a> Compiler<'a> {
         });
         if let (Some(first), Some(second)) = (picked.next(), picked.next()) {
             let message = format!("`{}` and `{}` cannot both be set", first.name, second.name);
-            self.faults.push(
-                Fault::error(&at.key(&second.name), message)
+            self.diagnostics.push(
+                Diagnostic::error(&at.key(&second.name), message)
                     .at_key()
                     .advise("keep one of them"),
             );
@@ -321,7 +325,7 @@ impl<'a> Compiler<'a> {
     ) -> Patch {
         let merge = ListMerge::of(field, shape);
         if merge == ListMerge::Containers && items.len() > MAX_CONTAINER_ENTRIES {
-            self.faults.push(Fault::error(
+            self.diagnostics.push(Diagnostic::error(
                 at,
                 format!("more than {MAX_CONTAINER_ENTRIES} containers"),
             ));
@@ -369,17 +373,17 @@ impl<'a> Compiler<'a> {
         let Some(key) = merge.key() else { return };
         let refusal = |at: &Trail<'_>, message: String| {
             if ListMerge::is_lenient(item) && !self.dialect.is_result {
-                Fault::flaw(at, message)
+                Diagnostic::never_works(at, message)
             } else {
-                Fault::error(at, message)
+                Diagnostic::error(at, message)
             }
         };
         let Some(value) = map.get(key).filter(|value| !value.is_null()) else {
             // Another fault may be why the key is gone: its own, or a misspelling of it.
-            if self.faults.errors() == 0 {
-                let fault = refusal(at, format!("missing field `{key}`"));
-                self.faults
-                    .push(fault.help(format!("entries of this list are merged by `{key}`")));
+            if self.diagnostics.errors() == 0 {
+                let diagnostic = refusal(at, format!("missing field `{key}`"));
+                self.diagnostics
+                    .push(diagnostic.help(format!("entries of this list are merged by `{key}`")));
             }
             return;
         };
@@ -387,12 +391,12 @@ impl<'a> Compiler<'a> {
         if let (ListMerge::Keyed { qualifier, .. }, true) = (merge, self.dialect.directives) {
             let qualified = qualifier.and_then(|name| map.get(name)).cloned();
             if !seen.insert((value.clone(), qualified)) {
-                let fault = refusal(
+                let diagnostic = refusal(
                     &at.key(key),
                     format!("the {key} {value} is repeated in this list"),
                 );
-                self.faults
-                    .push(fault.advise("merge the two entries, or rename one"));
+                self.diagnostics
+                    .push(diagnostic.advise("merge the two entries, or rename one"));
             }
         }
     }

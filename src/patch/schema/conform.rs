@@ -8,7 +8,7 @@ use crate::{
     expression::Template,
     model::names,
     text::{
-        diagnostic::{Fault, Faults, did_you_mean},
+        diagnostic::{Diagnostic, Diagnostics, did_you_mean},
         yaml::{Content, Node, Trail},
     },
 };
@@ -51,16 +51,16 @@ pub fn if_absent(key: &str) -> Option<&str> {
 
 pub struct Reader<'a> {
     pub dialect: Dialect,
-    pub faults: &'a mut Faults,
+    pub diagnostics: &'a mut Diagnostics,
     /// Where to look for the home of a misplaced field.
     pub root: &'a Shape,
 }
 
 impl<'a> Reader<'a> {
-    pub fn pod(dialect: Dialect, faults: &'a mut Faults) -> Self {
+    pub fn pod(dialect: Dialect, diagnostics: &'a mut Diagnostics) -> Self {
         Self {
             dialect,
-            faults,
+            diagnostics,
             root: &POD,
         }
     }
@@ -70,19 +70,19 @@ impl<'a> Reader<'a> {
         node: &Node,
         shape: &Shape,
         at: &Trail<'_>,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) -> Option<T> {
-        let errors = faults.errors();
+        let errors = diagnostics.errors();
         let value = Reader {
             dialect: Dialect::default(),
-            faults,
+            diagnostics,
             root: shape,
         }
         .conform(node, shape, at)?;
         serde_json::from_value(value)
             .inspect_err(|error| {
-                if faults.errors() == errors {
-                    faults.push(Fault::error(at, error.to_string()));
+                if diagnostics.errors() == errors {
+                    diagnostics.push(Diagnostic::error(at, error.to_string()));
                 }
             })
             .ok()
@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
 
     /// `node` with its scalars coerced, less whatever is faulty.
     pub fn conform(&mut self, node: &Node, shape: &Shape, at: &Trail<'_>) -> Option<Value> {
-        if self.faults.is_full() {
+        if self.diagnostics.is_full() {
             return None;
         }
         match (shape, &node.content) {
@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
             }
             (Shape::Map(_) | Shape::Struct(_), Content::Map(_)) => Some(self.map(node, shape, at)),
             _ => scalar::coerce(node, shape, self.dialect, at)
-                .map_err(|fault| self.faults.push(fault))
+                .map_err(|diagnostic| self.diagnostics.push(diagnostic))
                 .ok(),
         }
     }
@@ -144,8 +144,8 @@ impl<'a> Reader<'a> {
         }
         if let (Shape::Struct(of), false) = (shape, self.dialect.partial) {
             for missing in of.required.iter().filter(|field| node.get(field).is_none()) {
-                self.faults.push(
-                    Fault::error(at, format!("missing field `{missing}`"))
+                self.diagnostics.push(
+                    Diagnostic::error(at, format!("missing field `{missing}`"))
                         .help(format!("add `{missing}:`")),
                 );
             }
@@ -161,21 +161,21 @@ impl<'a> Reader<'a> {
         let name = if_absent(key)
             .filter(|_| self.dialect.directives)
             .unwrap_or(key);
-        let fault = match (shape, shape.field(name)) {
+        let diagnostic = match (shape, shape.field(name)) {
             (Shape::Map(_), _) if self.dialect.partial && !is_map_key(name, shape) => {
                 let help = anchor_advice(name).unwrap_or(names::LABEL_KEY_RULE);
-                Fault::error(at, format!("`{}` is not a valid key", name.escape_debug()))
+                Diagnostic::error(at, format!("`{}` is not a valid key", name.escape_debug()))
                     .advise(help)
             }
             (_, Some(field)) => return Some(field),
             _ if self.dialect.unknown_fields && anchor_advice(name).is_none() => {
                 return Some(&Shape::Any);
             }
-            _ if self.faults.is_full() => return None,
-            _ => Fault::error(at, format!("unknown field `{}`", name.escape_debug()))
+            _ if self.diagnostics.is_full() => return None,
+            _ => Diagnostic::error(at, format!("unknown field `{}`", name.escape_debug()))
                 .help(self.advice(name, shape)),
         };
-        self.faults.push(fault.at_key());
+        self.diagnostics.push(diagnostic.at_key());
         None
     }
 

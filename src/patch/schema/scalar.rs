@@ -6,7 +6,7 @@ use super::{Dialect, Shape};
 use crate::{
     model::{names, quantity::Quantity},
     text::{
-        diagnostic::{Fault, did_you_mean},
+        diagnostic::{Diagnostic, did_you_mean},
         yaml::{Content, Node, Trail},
     },
 };
@@ -16,7 +16,7 @@ pub fn coerce(
     shape: &Shape,
     dialect: Dialect,
     at: &Trail<'_>,
-) -> Result<Value, Fault> {
+) -> Result<Value, Diagnostic> {
     let Some(text) = node.text() else {
         return Err(wrong_type(node, shape, at));
     };
@@ -39,24 +39,27 @@ pub fn coerce(
             } else {
                 names::LABEL_VALUE_RULE
             };
-            Err(Fault::error(at, format!("{} is not a valid label value", shown())).advise(help))
+            Err(
+                Diagnostic::error(at, format!("{} is not a valid label value", shown()))
+                    .advise(help),
+            )
         }
         Shape::Choice(choices) if !allows(choices, text, dialect) => {
             let help = did_you_mean(text, choices.iter().map(String::as_str));
-            Err(Fault::error(
+            Err(Diagnostic::error(
                 at,
                 format!("{} is not one of {}", shown(), choices.join(", ")),
             )
             .help(help))
         }
-        Shape::Quantity if text.parse().is_ok_and(Quantity::is_negative) => Err(Fault::error(
+        Shape::Quantity if text.parse().is_ok_and(Quantity::is_negative) => Err(Diagnostic::error(
             at,
             format!("{} is a negative quantity", shown()),
         )),
         Shape::Quantity if text.parse::<Quantity>().is_err() => {
             let meant = quantity_meant(text).filter(|_| !dialect.is_result);
             let help = meant.unwrap_or_else(|| "write it like 2, 500m, 512Mi or 4Gi".to_owned());
-            Err(Fault::error(at, format!("{} is not a quantity", shown())).help(help))
+            Err(Diagnostic::error(at, format!("{} is not a quantity", shown())).help(help))
         }
         Shape::Bool => typed
             .as_bool()
@@ -65,7 +68,7 @@ pub fn coerce(
             .ok_or_else(|| wrong_type(node, shape, at)),
         Shape::Integer { min, max } => match typed.as_i64().or_else(|| integer(text)) {
             Some(number) if (*min..=*max).contains(&number) => Ok(number.into()),
-            Some(_) => Err(Fault::error(
+            Some(_) => Err(Diagnostic::error(
                 at,
                 format!("expected a number from {min} to {max}"),
             )),
@@ -80,7 +83,7 @@ pub fn coerce(
     }
 }
 
-pub fn wrong_type(node: &Node, shape: &Shape, at: &Trail<'_>) -> Fault {
+pub fn wrong_type(node: &Node, shape: &Shape, at: &Trail<'_>) -> Diagnostic {
     let help = match (shape, &node.content) {
         (_, Content::Null) => "give it a value, or remove it",
         (Shape::List(_), _) => "start each entry with `- `, or put them in [ ]",
@@ -93,7 +96,7 @@ pub fn wrong_type(node: &Node, shape: &Shape, at: &Trail<'_>) -> Fault {
         (Shape::Bool, _) => "write `true` or `false`",
         _ => "write a single value",
     };
-    Fault::error(
+    Diagnostic::error(
         at,
         format!("expected {}, found {}", shape.expected(), node.kind()),
     )

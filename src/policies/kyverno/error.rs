@@ -6,7 +6,7 @@ use crate::{expression, model::context::Unread};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot evaluate `{expression}`: {cause}")]
-    Evaluate { expression: String, cause: Fault },
+    Evaluate { expression: String, cause: Cause },
     #[error("cannot set the variable `{0}`: it is null and has no `default`")]
     NullVariable(String),
     #[error("a `context` entry has no value: {0}")]
@@ -31,7 +31,7 @@ pub enum Error {
 
 /// Why an expression has no value.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
+pub enum Cause {
     #[error("it reads a key that is not there; give a default with `||`")]
     MissingKey,
     #[error("with its inner variables filled in, it is not valid JMESPath")]

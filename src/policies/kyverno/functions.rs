@@ -11,12 +11,12 @@ use jmespath::{Context, DEFAULT_RUNTIME, Rcvar, Variable};
 use serde_json::{Map, Value};
 
 use super::budget::Budget;
-use super::error::Fault;
+use super::error::Cause;
 use super::value;
 
 const WRONG_TYPE: &str = "an argument is missing from the pod or has the wrong type";
 
-type Returned = Result<Value, Fault>;
+type Returned = Result<Value, Cause>;
 
 /// A name, how many arguments it takes besides an `&expression`, and its body.
 type Function = (&'static str, usize, fn(&Call<'_>) -> Returned);
@@ -91,9 +91,9 @@ impl Call<'_> {
         ))
     }
 
-    fn fail(&self, cause: &'static str) -> Fault {
+    fn fail(&self, cause: &'static str) -> Cause {
         let function = self.name.to_owned();
-        Fault::Call { function, cause }
+        Cause::Call { function, cause }
     }
 
     fn any(&self, position: usize) -> &Value {
@@ -102,33 +102,33 @@ impl Call<'_> {
             .map_or(&Value::Null, |argument| argument)
     }
 
-    fn typed<T>(&self, argument: Option<T>) -> Result<T, Fault> {
+    fn typed<T>(&self, argument: Option<T>) -> Result<T, Cause> {
         argument.ok_or_else(|| self.fail(WRONG_TYPE))
     }
 
-    fn string(&self, position: usize) -> Result<&str, Fault> {
+    fn string(&self, position: usize) -> Result<&str, Cause> {
         self.typed(self.any(position).as_str())
     }
 
     /// A string, or a number as one.
-    fn text(&self, position: usize) -> Result<Cow<'_, str>, Fault> {
+    fn text(&self, position: usize) -> Result<Cow<'_, str>, Cause> {
         let argument = self.any(position);
         self.typed((argument.is_string() || argument.is_number()).then(|| value::text(argument)))
     }
 
-    fn number(&self, position: usize) -> Result<f64, Fault> {
+    fn number(&self, position: usize) -> Result<f64, Cause> {
         self.typed(self.any(position).as_f64())
     }
 
-    fn integer(&self, position: usize) -> Result<i64, Fault> {
+    fn integer(&self, position: usize) -> Result<i64, Cause> {
         self.typed(value::whole(self.number(position)?.trunc()))
     }
 
-    fn list(&self, position: usize) -> Result<&[Value], Fault> {
+    fn list(&self, position: usize) -> Result<&[Value], Cause> {
         self.typed(self.any(position).as_array().map(Vec::as_slice))
     }
 
-    fn object(&self, position: usize) -> Result<&Map<String, Value>, Fault> {
+    fn object(&self, position: usize) -> Result<&Map<String, Value>, Cause> {
         self.typed(self.any(position).as_object())
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::budget::{self, MAX_DEPTH};
 use super::matching::{self, Matcher};
-use super::mutation::Step;
+use super::mutation::Mutation;
 use super::source::{Loaded, Source, both};
 use super::{Finding, Policy, Rule, Severity};
 use crate::{expression::policy::Variables, policies::match_conditions::MatchConditions};
@@ -137,10 +137,10 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
         let at = rule.field(action);
         if !is_used(&rule.value["mutate"]) {
             // Whoever moves a policy deletes the original, and would lose this rule with it.
-            let flaw = at.flaw(format!(
+            let never_works = at.never_works(format!(
                 "`{name}` would not be enforced: podtailor does not run `{action}` rules"
             ));
-            return Err(flaw.with_help("move this rule to a policy that stays with Kyverno"));
+            return Err(never_works.with_help("move this rule to a policy that stays with Kyverno"));
         }
         return Err(at.error(format!("a rule cannot have both `mutate` and `{action}`")));
     }
@@ -149,7 +149,7 @@ fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) ->
         let message = format!("`{name}` is left out: its kinds are never a Pod");
         return Err(rule.field("match").warning(message));
     }
-    let (matcher, step) = both(Matcher::load(rule), Step::load_rule(rule, findings))?;
+    let (matcher, step) = both(Matcher::load(rule), Mutation::load_rule(rule, findings))?;
     if !matcher.takes_creation() {
         findings.push(rule.field("match").warning(format!(
             "`{name}` will never apply: podtailor sees only the operation CREATE"

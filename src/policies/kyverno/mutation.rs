@@ -19,7 +19,7 @@ const STEPS_PER_TURN: usize = 400;
 
 /// The body of a rule or of a loop.
 #[derive(Debug)]
-pub struct Step {
+pub struct Mutation {
     context: Context,
     preconditions: Conditions,
     action: Action,
@@ -38,15 +38,15 @@ struct Loop {
     descending: bool,
     /// How many loops are around this one: the `N` of `elementN`.
     nesting: usize,
-    body: Step,
+    body: Mutation,
 }
 
-pub enum Outcome<'a> {
+pub enum Progress<'a> {
     Ran,
     Unmet(&'a str),
 }
 
-impl Step {
+impl Mutation {
     pub fn load_rule(rule: &Source<'_>, warnings: &mut Vec<Finding>) -> Loaded<Self> {
         let mutate = rule.field("mutate");
         if let Some(targets) = mutate.optional("targets") {
@@ -98,17 +98,17 @@ impl Step {
     }
 
     /// The pod is copied when it is first written to.
-    pub fn run(&self, scope: Scope<'_>, pod: &mut Cow<'_, Value>) -> Result<Outcome<'_>, Error> {
+    pub fn run(&self, scope: Scope<'_>, pod: &mut Cow<'_, Value>) -> Result<Progress<'_>, Error> {
         let bindings = self.context.bind(scope)?;
         let scope = scope.with_bindings(&bindings);
         if let Some(reason) = self.preconditions.unmet(scope)? {
-            return Ok(Outcome::Unmet(reason));
+            return Ok(Progress::Unmet(reason));
         }
         match &self.action {
             Action::Merge(template) => {
                 let Some(patch) = anchors::resolve(template.render(scope)?, pod, scope.budget())?
                 else {
-                    return Ok(Outcome::Unmet("the condition of an anchor does not hold"));
+                    return Ok(Progress::Unmet("the condition of an anchor does not hold"));
                 };
                 // The merge rebuilds each list that it passes through.
                 budget::spend(budget::weight(pod)).map_err(Exceeded::from)?;
@@ -118,7 +118,7 @@ impl Step {
             Action::Patch(patch) => patch.apply(scope, pod.to_mut())?,
             Action::Loops(loops) => run_loops(loops, scope, pod)?,
         }
-        Ok(Outcome::Ran)
+        Ok(Progress::Ran)
     }
 }
 
@@ -172,7 +172,7 @@ impl Loop {
             "foreach",
         ])?;
         entry.required_text("list")?;
-        let body = Step::load(entry, entry, nesting + 1, warnings)?;
+        let body = Mutation::load(entry, entry, nesting + 1, warnings)?;
         let descending = match entry.choice("order", &["Ascending", "Descending"])? {
             Some(order) => order == "Descending",
             // A merge moves its entry to the front, so going backwards keeps the list's order.

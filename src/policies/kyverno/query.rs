@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::model::budget;
 
-use super::error::Fault;
+use super::error::Cause;
 use super::scope::Scope;
 use evaluate::Evaluator;
 pub use syntax::{escape, normalise};
@@ -35,7 +35,7 @@ impl Query {
     }
 
     /// Searches the subject or, with none, the variables.
-    pub fn search(&self, scope: Scope<'_>, subject: Option<&Value>) -> Result<Value, Fault> {
+    pub fn search(&self, scope: Scope<'_>, subject: Option<&Value>) -> Result<Value, Cause> {
         let evaluator = Evaluator {
             scope,
             text: &self.text,

@@ -8,7 +8,7 @@ use super::anchors::Anchor;
 const MAX_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
-pub enum Step<'a> {
+pub enum PathPart<'a> {
     Key(&'a str),
     Index(usize),
 }
@@ -17,15 +17,15 @@ pub enum Step<'a> {
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub patch: &'a Value,
-    pub path: &'a [Step<'a>],
+    pub path: &'a [PathPart<'a>],
 }
 
 impl Place<'_> {
     /// The expression that `@` stands for: the same place in the pod.
     pub fn in_pod(self) -> Result<String, String> {
         let steps = self.path.iter().map(|step| match step {
-            Step::Key(key) => format!(".{}", Value::from(Anchor::split(key).1)),
-            Step::Index(index) => format!("[{index}]"),
+            PathPart::Key(key) => format!(".{}", Value::from(Anchor::split(key).1)),
+            PathPart::Index(index) => format!("[{index}]"),
         });
         let path: String = steps.collect();
         if path.len() > MAX_BYTES {
@@ -47,12 +47,12 @@ impl Place<'_> {
         for step in relative.split('/').filter(|step| *step != ".") {
             match step {
                 ".." => drop(path.pop()?),
-                _ => path.push(step.parse().map_or(Step::Key(step), Step::Index)),
+                _ => path.push(step.parse().map_or(PathPart::Key(step), PathPart::Index)),
             }
         }
         let found = path.iter().try_fold(self.patch, |value, step| match step {
-            Step::Index(index) => value.get(index),
-            Step::Key(key) => value.get(key).or_else(|| {
+            PathPart::Index(index) => value.get(index),
+            PathPart::Key(key) => value.get(key).or_else(|| {
                 ["", "+", "<"]
                     .iter()
                     .find_map(|sign| value.get(format!("{sign}({key})")))

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::{Map, Value, json};
 
 use super::budget::Budget;
-use super::error::{Error, Fault};
+use super::error::{Cause, Error};
 use super::{Request, images};
 use crate::patch::writes::Writes;
 
@@ -97,23 +97,23 @@ impl<'a> Scope<'a> {
         self.run.request.namespace
     }
 
-    pub fn variable(self, name: &str) -> Result<Cow<'a, Value>, Fault> {
+    pub fn variable(self, name: &str) -> Result<Cow<'a, Value>, Cause> {
         match (self.bindings.iter().rfind(|b| b.name == name), self.outer) {
             (Some(binding), _) => match &binding.value {
                 Ok(value) => Ok(Cow::Borrowed(value)),
                 // Only the first cause is kept, so that a chain of variables makes no chain of errors.
                 Err(Error::Evaluate {
-                    cause: cause @ Fault::Variable(_),
+                    cause: cause @ Cause::Variable(_),
                     ..
                 }) => Err(cause.clone()),
-                Err(error) => Err(Fault::Variable(Box::new(error.clone()))),
+                Err(error) => Err(Cause::Variable(Box::new(error.clone()))),
             },
             (None, Some(outer)) => outer.with_object(self.object).variable(name),
             (None, None) => self.built_in(name),
         }
     }
 
-    fn built_in(self, name: &str) -> Result<Cow<'a, Value>, Fault> {
+    fn built_in(self, name: &str) -> Result<Cow<'a, Value>, Cause> {
         let request = self.run.request;
         let account = || {
             let user = request.user_info["username"].as_str()?;
@@ -138,12 +138,12 @@ impl<'a> Scope<'a> {
                 }
                 fields.into()
             }
-            _ => return Err(Fault::MissingKey),
+            _ => return Err(Cause::MissingKey),
         }))
     }
 
     /// One field of `request`, without a copy of the pod.
-    pub fn request(self, field: &str) -> Result<Cow<'a, Value>, Fault> {
+    pub fn request(self, field: &str) -> Result<Cow<'a, Value>, Cause> {
         let request = self.run.request;
         Ok(Cow::Owned(match field {
             "object" => return Ok(Cow::Borrowed(self.object)),
@@ -161,7 +161,7 @@ impl<'a> Scope<'a> {
             "resource" | "requestResource" => {
                 json!({"group": "", "version": "v1", "resource": "pods"})
             }
-            _ => return Err(Fault::MissingKey),
+            _ => return Err(Cause::MissingKey),
         }))
     }
 }

@@ -9,7 +9,7 @@ use crate::model::budget;
 
 use super::budget::NODE_BYTES;
 use super::error::Error;
-use super::references::{self, Place, Step};
+use super::references::{self, PathPart, Place};
 use super::scope::Scope;
 use super::source::{Loaded, Source, all};
 use super::value;
@@ -46,9 +46,9 @@ impl Template {
     fn load_at<'a>(
         source: &Source<'a>,
         patch: Option<&Value>,
-        steps: &mut Vec<Step<'a>>,
+        steps: &mut Vec<PathPart<'a>>,
     ) -> Loaded<Self> {
-        let string = |text: &str, steps: &[Step<'_>]| {
+        let string = |text: &str, steps: &[PathPart<'_>]| {
             let place = patch.map(|patch| Place { patch, path: steps });
             let marked = Marked::scan(&references::expand(text, place)?, place)?;
             Ok::<_, String>(marked.text(&marked.outer).into_template(Self::Typed))
@@ -58,7 +58,7 @@ impl Template {
             Value::Array(_) => {
                 let mut index = 0;
                 let items = source.each(|item| {
-                    steps.push(Step::Index(index));
+                    steps.push(PathPart::Index(index));
                     index += 1;
                     let item = Self::load_at(item, patch, steps);
                     steps.pop();
@@ -70,7 +70,7 @@ impl Template {
                 let fields = source.keys()?.map(|key| {
                     let field = source.field(key);
                     let name = string(key, steps).map_err(|message| field.error(message))?;
-                    steps.push(Step::Key(key));
+                    steps.push(PathPart::Key(key));
                     let value = Self::load_at(&field, patch, steps);
                     steps.pop();
                     Ok((name, value?))

@@ -8,7 +8,7 @@ use super::{Tenants, inputs::RulesConfigMap};
 use crate::{
     cluster::events::{self, Events},
     reload::{
-        Source,
+        RuleSource,
         last_good::{Stored, is_newer},
     },
     rules::{self, ConfigMap, Loaded, Privilege},
@@ -52,7 +52,7 @@ pub struct Entry {
     seen: Arc<RulesConfigMap>,
     /// The text of the rules in force.
     pub good: Option<Arc<ConfigMap>>,
-    pub source: Arc<Source>,
+    pub source: Arc<RuleSource>,
     /// What the rules in force hold, if they are a tenant's.
     memory: Option<Arc<Share>>,
     /// What the present text would hold, if that alone is why it is not in force.
@@ -101,10 +101,10 @@ impl Loader {
         let mut entry = before.cloned().unwrap_or_else(|| Entry {
             seen: seen.clone(),
             good: None,
-            source: Arc::new(Source {
+            source: Arc::new(RuleSource {
                 id: text.id(),
                 namespace: Some(text.namespace.clone()),
-                ..Source::default()
+                ..RuleSource::default()
             }),
             memory: None,
             needs_memory: None,
@@ -163,7 +163,7 @@ impl Loader {
             return self.events.warn(&about, "RulesBroken", problem);
         }
         for problem in left_out {
-            let rule = problem.fault.rule.as_deref().unwrap_or_default();
+            let rule = problem.diagnostic.rule.as_deref().unwrap_or_default();
             (self.events).warn(&about, "RuleLeftOut", &format!("rule {rule}: {problem}"));
         }
     }

@@ -29,7 +29,7 @@ use crate::{
         last_good::{Desired, DesiredEntry, LastGood, Schedule, Stored},
         snapshot::Availability,
     },
-    runtime::{Gate, PauseDebt, SlowWork},
+    runtime::{Gate, SlowWork, TokenBucket},
 };
 
 /// A new snapshot takes time in proportion to all the rules. Pausing this many times as long
@@ -95,7 +95,7 @@ impl Tracker {
         // Syncing runs beside the rest, so that a slow write never delays an edit.
         let (mut sync, mut schedule) = (pin!(Fuse::terminated()), Schedule::new());
         let (mut next_publication, mut is_unpublished) = (Instant::now(), false);
-        let (mut pauses, mut list_deadline) = (PauseDebt::new(PAUSE_CREDIT), None);
+        let (mut pauses, mut list_deadline) = (TokenBucket::new(PAUSE_CREDIT), None);
         // When the replica becomes ready even with some tenants loading, once it has the operator's rules.
         let mut ready_at = None;
         let mut ready = Some(ready);

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use crate::{
-    model::history::reads::{Read, Source, Step, Usage},
+    model::history::reads::{Read, Selector, Source, Usage},
     policies::kyverno,
     text::json::Json,
 };
@@ -34,8 +34,13 @@ pub fn reads(document: &Value) -> Vec<Read> {
     let sources = [Source::Pod, Source::Runner];
     let reads = fields.into_iter().flat_map(|field| {
         let path = match field {
-            "annotations" => vec![Step::key("metadata"), Step::key(field)],
-            _ => vec![Step::key("spec"), Step::Any, Step::Item, Step::key(field)],
+            "annotations" => vec![Selector::key("metadata"), Selector::key(field)],
+            _ => vec![
+                Selector::key("spec"),
+                Selector::Any,
+                Selector::Item,
+                Selector::key(field),
+            ],
         };
         sources.map(|source| Read::new(source, path.clone(), Usage::Whole))
     });

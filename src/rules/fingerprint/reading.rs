@@ -8,7 +8,7 @@ use crate::{
     expression::Template,
     model::history::{
         place::{Place, is_name},
-        reads::{Read, Source, Spill, Step, Usage},
+        reads::{Read, Selector, Source, Spill, Usage},
     },
     patch::merge::Slot,
     rules::{Action, Condition, Definition},
@@ -118,9 +118,9 @@ impl Reading {
     /// A JSON patch tests or copies what is at `path`.
     fn point_at(&mut self, path: &[Option<&str>], is_copied: bool) {
         let steps = path.iter().map(|step| match step {
-            Some(index) if index.parse::<usize>().is_ok() => Step::Item,
-            Some(key) => Step::key(key),
-            None => Step::Any,
+            Some(index) if index.parse::<usize>().is_ok() => Selector::Item,
+            Some(key) => Selector::key(key),
+            None => Selector::Any,
         });
         if let Some(read) = Read::new(Source::Pod, steps.collect(), Usage::Whole) {
             self.reads.push(read);

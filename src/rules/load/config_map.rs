@@ -10,7 +10,7 @@ use crate::{
     model::pod::SCALE_SET_LABEL,
     rules::{Group, Loaded},
     text::{
-        diagnostic::{Fault, Problem, Text, did_you_mean},
+        diagnostic::{Diagnostic, Problem, Text, did_you_mean},
         json::Json,
         yaml::{Content, Node, Trail},
     },
@@ -136,11 +136,11 @@ impl ConfigMap {
         };
         let other_keys = self.other_keys(found);
         let passed_over = |key: &str, what: &str| {
-            let fault = Fault::warning(
+            let diagnostic = Diagnostic::warning(
                 &Trail::Root,
                 format!("{what} holds no rules, so it is passed over"),
             );
-            Problem::of(format!("{origin}, key {key}"), fault)
+            Problem::of(format!("{origin}, key {key}"), diagnostic)
         };
         for (key, text) in texts {
             if other_keys.contains(key) {
@@ -160,13 +160,13 @@ impl ConfigMap {
             }
         }
         for key in &self.binary_keys {
-            let fault = Fault::error(
+            let diagnostic = Diagnostic::error(
                 &Trail::Root,
                 "this key is in `binaryData`, as kubectl stores a file that is not UTF-8",
             );
             gatherer.problems.push(Problem::of(
                 format!("{origin}, key {key}"),
-                fault.advise("save the file as UTF-8"),
+                diagnostic.advise("save the file as UTF-8"),
             ));
         }
         gatherer.finish(
@@ -209,7 +209,7 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
     };
     // Such as the params of a policy beside it.
     if !config_map.data.is_empty() && config_map.other_keys(found).len() == config_map.data.len() {
-        let fault = Fault::warning(
+        let diagnostic = Diagnostic::warning(
             &Trail::Root,
             format!(
                 "the ConfigMap {} holds no rules, so it is passed over",
@@ -218,10 +218,10 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
         );
         return loaded
             .problems
-            .push(Problem::of(file.place(document.position), fault));
+            .push(Problem::of(file.place(document.position), diagnostic));
     }
     let root = Trail::Root;
-    let mut report = |fault| loaded.problems.push(file.problem(document, fault));
+    let mut report = |diagnostic| loaded.problems.push(file.problem(document, diagnostic));
     for (key, _) in document
         .entries()
         .iter()
@@ -230,7 +230,7 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
         let help = did_you_mean(&key.name, FIELDS)
             .unwrap_or_else(|| "rules go in a string under `data`".to_owned());
         report(
-            Fault::error(
+            Diagnostic::error(
                 &root.key(&key.name),
                 format!("unknown field `{}`", key.name.escape_debug()),
             )
@@ -239,16 +239,16 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
         );
     }
     if found == Found::Unlabelled {
-        let fault = Fault::warning(
+        let diagnostic = Diagnostic::warning(
             &root.key("metadata"),
             "in a cluster, podtailor would not see this ConfigMap",
         );
-        report(fault.help(format!("give it the label {LABEL}: \"true\"")));
+        report(diagnostic.help(format!("give it the label {LABEL}: \"true\"")));
     }
     let data = document.get("data").filter(|data| !data.is_null());
     if data.is_some_and(|data| !matches!(data.content, Content::Map(_))) {
         report(
-            Fault::error(&root.key("data"), "expected a map")
+            Diagnostic::error(&root.key("data"), "expected a map")
                 .advise("put the rules under a key: `rules.yaml: |`"),
         );
     }
@@ -257,11 +257,11 @@ pub fn load_document(file: &Text<'_>, document: &Node, loaded: &mut Loaded) {
         .flat_map(|data| data.entries())
         .partition(|(_, value)| value.text().is_some() || value.is_null());
     for (key, value) in others {
-        let fault = Fault::error(
+        let diagnostic = Diagnostic::error(
             &root.key("data").key(&key.name),
             format!("expected a string, found {}", value.kind()),
         );
-        report(fault.advise("put `|` after the key"));
+        report(diagnostic.advise("put `|` after the key"));
     }
     strings.sort_by_key(|(key, _)| &key.name);
     let texts = strings.iter().map(|(key, value)| {

@@ -12,7 +12,7 @@ use crate::{
     patch::schema::{Dialect, Reader, Shape},
     rules::{Definition, Fingerprint, Group, Loaded, RuleId},
     text::{
-        diagnostic::{Fault, Faults, Problem, Text},
+        diagnostic::{Diagnostic, Diagnostics, Problem, Text},
         yaml::{Node, Trail},
     },
 };
@@ -100,13 +100,13 @@ impl Gatherer {
         template_name: &str,
         templates: Templates<'_>,
     ) {
-        let (mut account, mut faults) = (self.account, Faults::default());
+        let (mut account, mut diagnostics) = (self.account, Diagnostics::default());
         if account.check().is_err() {
             return;
         }
         account.pay_for(|| {
             if budget::keep_yaml(std::slice::from_ref(document)).is_ok() {
-                self.compile(text, document, template_name, templates, &mut faults);
+                self.compile(text, document, template_name, templates, &mut diagnostics);
             }
         });
         self.account = account;
@@ -114,17 +114,17 @@ impl Gatherer {
         match account.check() {
             Ok(()) if kind(document) == "Secret" => {
                 // A line of it may hold any of its keys.
-                let problems = text.problems(document, faults).into_iter();
+                let problems = text.problems(document, diagnostics).into_iter();
                 self.problems.extend(problems.map(|problem| Problem {
                     line: None,
                     ..problem
                 }));
             }
-            Ok(()) => self.problems.extend(text.problems(document, faults)),
+            Ok(()) => self.problems.extend(text.problems(document, diagnostics)),
             // Whatever failed after the budget ran out failed for that reason, so one error stands for all.
             Err(limit) => self
                 .problems
-                .push(text.problem(document, over_budget(limit, faults))),
+                .push(text.problem(document, over_budget(limit, diagnostics))),
         }
     }
 
@@ -134,14 +134,20 @@ impl Gatherer {
         document: &Node,
         template_name: &str,
         templates: Templates<'_>,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) {
         let (root, place) = (Trail::Root, text.place(document.position));
         match Format::of(document, templates) {
-            Some(Format::Native) => self.native(text, document, faults),
+            Some(Format::Native) => self.native(text, document, diagnostics),
             Some(Format::Policy) => {
-                for (name, rule) in self.policies.compile(text, document, faults) {
-                    self.add(name, rule, place.clone(), &root.key("metadata"), faults);
+                for (name, rule) in self.policies.compile(text, document, diagnostics) {
+                    self.add(
+                        name,
+                        rule,
+                        place.clone(),
+                        &root.key("metadata"),
+                        diagnostics,
+                    );
                 }
             }
             Some(Format::HookTemplate) => {
@@ -150,12 +156,12 @@ impl Gatherer {
                 } else {
                     template_name.to_owned()
                 };
-                let scale_sets = self.scale_sets(&name, templates, faults);
-                let mut rule = hook_template::compile(document, scale_sets, faults);
+                let scale_sets = self.scale_sets(&name, templates, diagnostics);
+                let mut rule = hook_template::compile(document, scale_sets, diagnostics);
                 rule.fingerprint = Fingerprint::of(&document.to_json());
-                self.add(name, rule, place, &root, faults);
+                self.add(name, rule, place, &root, diagnostics);
             }
-            None => faults.push(other::unrecognised(document)),
+            None => diagnostics.push(other::unrecognised(document)),
         }
     }
 
@@ -163,7 +169,7 @@ impl Gatherer {
         &mut self,
         name: &str,
         templates: Templates<'a>,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) -> &'a [&'a str] {
         let first = self.first_template.get_or_insert_with(|| name.to_owned());
         if first != name {
@@ -173,32 +179,32 @@ impl Gatherer {
             let help =
                 "give each scale set its own rule: podtailor import --key KEY --scale-set GLOB";
             // A cluster may hold such a ConfigMap already, and either template may restrict its jobs.
-            let fault = match templates {
+            let diagnostic = match templates {
                 Templates::For {
                     is_in_cluster: true,
                     ..
-                } => Fault::flaw(&Trail::Root, message),
-                _ => Fault::error(&Trail::Root, message),
+                } => Diagnostic::never_works(&Trail::Root, message),
+                _ => Diagnostic::error(&Trail::Root, message),
             };
-            faults.push(fault.advise(help));
+            diagnostics.push(diagnostic.advise(help));
         }
-        let fault = match templates {
+        let diagnostic = match templates {
             Templates::InFile => return &[],
             Templates::For { scale_sets, .. } => return scale_sets,
             Templates::Unassigned {
                 is_in_cluster: true,
-            } => Fault::error(
+            } => Diagnostic::error(
                 &Trail::Root,
                 "a hook template must say which scale sets it is for",
             ),
             Templates::Unassigned {
                 is_in_cluster: false,
-            } => Fault::warning(
+            } => Diagnostic::warning(
                 &Trail::Root,
                 "in a cluster, a hook template must say which scale sets it is for; here it takes all",
             ),
         };
-        faults.push(fault.help(format!(
+        diagnostics.push(diagnostic.help(format!(
             "annotate the ConfigMap with {SCALE_SETS}: globs with commas between them, or \"*\" for all"
         )));
         &[]
@@ -217,7 +223,7 @@ impl Gatherer {
         });
     }
 
-    fn native(&mut self, text: &Text<'_>, document: &Node, faults: &mut Faults) {
+    fn native(&mut self, text: &Text<'_>, document: &Node, diagnostics: &mut Diagnostics) {
         let root = Trail::Root;
         for (key, value) in document.entries() {
             let at = root.key(&key.name);
@@ -225,7 +231,7 @@ impl Gatherer {
                 if value.items().is_empty() && !value.is_null() {
                     Reader {
                         dialect: Dialect::default(),
-                        faults,
+                        diagnostics,
                         root: &native::SHAPE,
                     }
                     .conform(value, &Shape::List(Arc::new(Shape::Any)), &at);
@@ -240,8 +246,8 @@ impl Gatherer {
                 } else {
                     "only `rules` goes here, and anchors under keys that start with `x-`"
                 };
-                faults.push(
-                    Fault::error(&at, format!("unknown field `{}`", key.name.escape_debug()))
+                diagnostics.push(
+                    Diagnostic::error(&at, format!("unknown field `{}`", key.name.escape_debug()))
                         .at_key()
                         .advise(help),
                 );
@@ -258,12 +264,12 @@ impl Gatherer {
                 return;
             }
             let (at, name) = (at.index(index), node.get("name"));
-            faults.rule = name
+            diagnostics.rule = name
                 .and_then(Node::text)
                 .map(|name| name.escape_debug().to_string());
-            if let Some((rule_name, rule)) = native::compile(node, &at, faults) {
+            if let Some((rule_name, rule)) = native::compile(node, &at, diagnostics) {
                 let place = text.place(name.unwrap_or(node).position);
-                self.add(rule_name, rule, place, &at.key("name"), faults);
+                self.add(rule_name, rule, place, &at.key("name"), diagnostics);
             }
         }
     }
@@ -274,14 +280,14 @@ impl Gatherer {
         rule: Definition,
         place: String,
         at: &Trail<'_>,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) {
         if let Some(first) = self.names.get(&name) {
-            let fault = Fault::error(
+            let diagnostic = Diagnostic::error(
                 at,
                 format!("the name `{}` is repeated", name.escape_debug()),
             );
-            faults.push(fault.help(format!("rename this rule, or the one at {first}")));
+            diagnostics.push(diagnostic.help(format!("rename this rule, or the one at {first}")));
         } else {
             self.names.insert(name.clone(), place.clone());
             self.rules.push(Arc::new(Definition {
@@ -300,16 +306,15 @@ impl Gatherer {
 }
 
 /// Names the rule that was being compiled.
-fn over_budget(limit: budget::Exceeded, mut faults: Faults) -> Fault {
-    let rule = faults.rule.take();
-    let last = faults
-        .into_vec()
-        .into_iter()
-        .find(|fault| fault.rule == rule && fault.message.contains(&limit.to_string()));
-    Fault {
+fn over_budget(limit: budget::Exceeded, mut diagnostics: Diagnostics) -> Diagnostic {
+    let rule = diagnostics.rule.take();
+    let last = diagnostics.into_vec().into_iter().find(|diagnostic| {
+        diagnostic.rule == rule && diagnostic.message.contains(&limit.to_string())
+    });
+    Diagnostic {
         rule,
-        path: last.map(|fault| fault.path).unwrap_or_default(),
-        ..Fault::error(&Trail::Root, format!("loading these rules passes {limit}"))
+        path: last.map(|diagnostic| diagnostic.path).unwrap_or_default(),
+        ..Diagnostic::error(&Trail::Root, format!("loading these rules passes {limit}"))
             .advise("split them over several ConfigMaps; an alias costs as much as the text that it stands for")
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     patch::{json_patch::JsonPatch, merge::Compiler, schema::Dialect},
     rules::{Action, Condition, Definition, Key, Matcher},
     text::{
-        diagnostic::{Fault, Faults, Severity, did_you_mean},
+        diagnostic::{Diagnostic, Diagnostics, Severity, did_you_mean},
         glob::Globs,
         yaml::{Node, Trail},
     },
@@ -24,8 +24,8 @@ use crate::{
 /// The hooks apply a template before any rule sees the pod, so its rule is the base for its owner's others.
 pub const PRIORITY: i32 = i32::MIN;
 
-pub fn read(template: &Node, numbers: Numbers, faults: &mut Faults) -> Converted {
-    convert::template(sent::of(template, numbers, faults), faults)
+pub fn read(template: &Node, numbers: Numbers, diagnostics: &mut Diagnostics) -> Converted {
+    convert::template(sent::of(template, numbers, diagnostics), diagnostics)
 }
 
 pub fn recognises(document: &Node) -> bool {
@@ -45,18 +45,18 @@ pub fn recognises(document: &Node) -> bool {
 }
 
 /// `scale_sets` are globs; with none, the rule needs no runner.
-pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Definition {
-    check_top(document, faults);
-    let sent = sent::of(document, Numbers::Hooks, faults);
+pub fn compile(document: &Node, scale_sets: &[&str], diagnostics: &mut Diagnostics) -> Definition {
+    check_top(document, diagnostics);
+    let sent = sent::of(document, Numbers::Hooks, diagnostics);
     // The conversion moves entries, so mistakes are looked for where they still have their lines.
-    Compiler::new(Dialect::POD, faults).checked_pod(sent.clone(), &Trail::Root);
-    let converted = convert::template(sent, faults);
+    Compiler::new(Dialect::POD, diagnostics).checked_pod(sent.clone(), &Trail::Root);
+    let converted = convert::template(sent, diagnostics);
     for (field, lost) in &converted.losses {
-        let fault = Fault::warning(
+        let diagnostic = Diagnostic::warning(
             &Trail::Root.key("spec").key(field),
             format!("as under the hooks, this overwrites the pod's `{field}`"),
         );
-        faults.push(fault.at_key().help(format!(
+        diagnostics.push(diagnostic.at_key().help(format!(
             "{lost} To keep that, set `{field}` in a rule, which merges"
         )));
     }
@@ -66,7 +66,7 @@ pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Def
         conditions.push(Condition::Text(Key::ScaleSets, Globs::new(scale_sets)));
     }
     Definition {
-        actions: actions(converted.mutations, faults),
+        actions: actions(converted.mutations, diagnostics),
         priority: PRIORITY,
         is_hook_template: true,
         ..Definition::new(Matcher { conditions })
@@ -74,16 +74,16 @@ pub fn compile(document: &Node, scale_sets: &[&str], faults: &mut Faults) -> Def
 }
 
 /// Beside a `spec`, other keys are free to hold anchors. With none, such a key is more likely a misspelling.
-fn check_top(document: &Node, faults: &mut Faults) {
+fn check_top(document: &Node, diagnostics: &mut Diagnostics) {
     if document.get("spec").or(document.get("template")).is_some() {
         return;
     }
     for (key, _) in document.entries() {
         if !["apiVersion", "kind", "metadata"].contains(&key.name.as_str()) {
             let message = format!("unknown field `{}`", key.name.escape_debug());
-            let fault = Fault::error(&Trail::Root.key(&key.name), message);
-            faults.push(
-                fault
+            let diagnostic = Diagnostic::error(&Trail::Root.key(&key.name), message);
+            diagnostics.push(
+                diagnostic
                     .at_key()
                     .help(did_you_mean(&key.name, ["spec", "rules"])),
             );
@@ -92,8 +92,8 @@ fn check_top(document: &Node, faults: &mut Faults) {
 }
 
 /// Compiles each `mutate` as that of an imported rule is compiled.
-fn actions(mutations: Vec<Value>, faults: &mut Faults) -> Vec<Action> {
-    if faults.errors() > 0 {
+fn actions(mutations: Vec<Value>, diagnostics: &mut Diagnostics) -> Vec<Action> {
+    if diagnostics.errors() > 0 {
         return Vec::new();
     }
     let dialect = Dialect {
@@ -101,7 +101,7 @@ fn actions(mutations: Vec<Value>, faults: &mut Faults) -> Vec<Action> {
         expressions: true,
         ..Dialect::POD
     };
-    let mut found = Faults::default();
+    let mut found = Diagnostics::default();
     let mut compiler = Compiler::new(dialect, &mut found);
     compiler.lints = false;
     let mut actions = Vec::new();
@@ -122,9 +122,9 @@ fn actions(mutations: Vec<Value>, faults: &mut Faults) -> Vec<Action> {
     }
     // Only a rule is forbidden to repeat an entry, so such a template may be stored already.
     let errors = found.into_vec().into_iter();
-    for error in errors.filter(|fault| fault.severity == Severity::Error) {
-        faults.push(Fault {
-            severity: Severity::Flaw,
+    for error in errors.filter(|diagnostic| diagnostic.severity == Severity::Error) {
+        diagnostics.push(Diagnostic {
+            severity: Severity::NeverWorks,
             ..error
         });
     }

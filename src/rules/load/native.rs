@@ -17,10 +17,10 @@ use crate::{
     },
     rules::{
         Action, Condition, Definition, Fingerprint, Headroom, Inherit, Matcher, Phrase, Sizing,
-        Validations, caches,
+        Validations, keys::caches,
     },
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         yaml::{Node, Trail},
     },
 };
@@ -31,15 +31,19 @@ pub static SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<RuleSpec>);
 const MAX_NAME: usize = 128;
 
 /// The rule and its name. It goes on past a fault, so that one check reports them all.
-pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(String, Definition)> {
-    let mut spec: RuleSpec = Reader::read(node, &SHAPE, at, faults)?;
+pub fn compile(
+    node: &Node,
+    at: &Trail<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Option<(String, Definition)> {
+    let mut spec: RuleSpec = Reader::read(node, &SHAPE, at, diagnostics)?;
     let dialect = Dialect {
         directives: true,
         expressions: true,
         unknown_fields: spec.allow_unknown_fields,
         ..Dialect::POD
     };
-    let mut compiler = Compiler::new(dialect, faults);
+    let mut compiler = Compiler::new(dialect, diagnostics);
     let names_pods = (spec.matches.as_ref()).is_some_and(|matches| matches.pods.is_some());
     let mut rule = selection(&mut spec, &mut compiler, at);
     rule.caches = caches::compile(
@@ -71,10 +75,10 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
     rule.on_error = spec.on_error.unwrap_or(rule.on_error);
     if let Some(headroom) = spec.headroom {
         rule.placement.get_or_insert(Placement::SameNode);
-        rule.headroom = Some(Headroom::compile(headroom, &rule, node, at, faults).into());
+        rule.headroom = Some(Headroom::compile(headroom, &rule, node, at, diagnostics).into());
     }
-    stage::check(&rule, node, at, faults);
-    advice::give(&rule, at, faults);
+    stage::check(&rule, node, at, diagnostics);
+    advice::give(&rule, at, diagnostics);
     if let Some(message) = deny {
         rule.actions = vec![Action::Deny(message)];
         rule.required.clear();
@@ -89,7 +93,7 @@ pub fn compile(node: &Node, at: &Trail<'_>, faults: &mut Faults) -> Option<(Stri
         judge_steps_too(&mut rule);
     }
     let name = spec.name?;
-    check_name(&name, &at.key("name"), faults);
+    check_name(&name, &at.key("name"), diagnostics);
     Some((name, rule))
 }
 
@@ -114,9 +118,13 @@ fn judge_steps_too(rule: &mut Definition) {
 fn selection(spec: &mut RuleSpec, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Definition {
     let mut matches = spec.matches.take().unwrap_or_default();
     matches.pods.get_or_insert(OneOrMany(vec![Kind::Workflow]));
-    let mut rule = Definition::new(Matcher::compile(matches, &at.key("match"), compiler.faults));
+    let mut rule = Definition::new(Matcher::compile(
+        matches,
+        &at.key("match"),
+        compiler.diagnostics,
+    ));
     rule.exclude = (spec.exclude.take())
-        .map(|exclude| Matcher::compile(exclude, &at.key("exclude"), compiler.faults))
+        .map(|exclude| Matcher::compile(exclude, &at.key("exclude"), compiler.diagnostics))
         // With no conditions it would hold for every pod, which nobody means by `exclude: {}`.
         .filter(|exclude| !exclude.conditions.is_empty());
     let at = at.key("preconditions");
@@ -137,7 +145,12 @@ fn changes(
 ) -> Vec<Action> {
     let inherit = spec.inherit.take().map(|inherit| {
         let at = at.key("inherit");
-        Inherit::compile(inherit, spec.allow_unknown_fields, &at, compiler.faults)
+        Inherit::compile(
+            inherit,
+            spec.allow_unknown_fields,
+            &at,
+            compiler.diagnostics,
+        )
     });
     let sizing = (spec.sizing.take())
         .map(|sizing| Sizing::compile(sizing, &rule.matches, compiler, &at.key("sizing")));
@@ -165,20 +178,20 @@ fn changes(
 
 fn denial(text: String, compiler: &mut Compiler<'_>, at: &Trail<'_>) -> Option<Phrase> {
     if matches!(text.trim(), "" | "true" | "false") {
-        compiler.faults.push(
-            Fault::error(at, "`deny` takes a message")
+        compiler.diagnostics.push(
+            Diagnostic::error(at, "`deny` takes a message")
                 .advise("say why the pod is refused, or remove `deny`"),
         );
     }
     Phrase::compile(text, compiler, at)
 }
 
-fn check_name(name: &str, at: &Trail<'_>, faults: &mut Faults) {
+fn check_name(name: &str, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     if name.is_empty()
         || name.len() > MAX_NAME
         || name.contains(|c: char| c == ',' || c.is_control())
     {
-        faults.push(Fault::error(at, "not a usable name").help(format!(
+        diagnostics.push(Diagnostic::error(at, "not a usable name").help(format!(
             "a name has 1 to {MAX_NAME} characters, on one line, with no comma"
         )));
     }

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::kind;
 use crate::text::{
-    diagnostic::{Fault, did_you_mean},
+    diagnostic::{Diagnostic, did_you_mean},
     yaml::{Content, Node, Trail},
 };
 
@@ -99,21 +99,25 @@ fn mentions_template(node: &Node) -> bool {
 }
 
 /// Why `document` does not load.
-pub fn unrecognised(document: &Node) -> Fault {
+pub fn unrecognised(document: &Node) -> Diagnostic {
     let root = Trail::Root;
     let misspelt = (document.entries().iter())
         .find_map(|(key, _)| Some((&key.name, did_you_mean(&key.name, ["rules", "spec"])?)));
     match (kind(document), misspelt) {
         ("", Some((key, help))) => {
             let message = format!("unknown field `{}`", key.escape_debug());
-            Fault::error(&root.key(key), message).at_key().help(help)
+            Diagnostic::error(&root.key(key), message)
+                .at_key()
+                .help(help)
         }
-        ("", None) if document.get("runner").is_some() && hides_template(document) => Fault::error(
-            &root,
-            "these Helm values hold a hook template, which cannot be loaded from there",
-        )
-        .advise(IMPORT),
-        ("", None) => Fault::error(
+        ("", None) if document.get("runner").is_some() && hides_template(document) => {
+            Diagnostic::error(
+                &root,
+                "these Helm values hold a hook template, which cannot be loaded from there",
+            )
+            .advise(IMPORT)
+        }
+        ("", None) => Diagnostic::error(
             &root,
             "this is not rules, a hook template or a Kyverno policy",
         )
@@ -121,9 +125,9 @@ pub fn unrecognised(document: &Node) -> Fault {
         (kind, _) if hides_template(document) => {
             let message =
                 format!("this {kind} holds a hook template, which cannot be loaded from there");
-            Fault::error(&root.key("kind"), message).advise(IMPORT)
+            Diagnostic::error(&root.key("kind"), message).advise(IMPORT)
         }
-        (kind, _) => Fault::error(
+        (kind, _) => Diagnostic::error(
             &root.key("kind"),
             format!("a {} holds no rules", kind.escape_debug()),
         )

@@ -13,7 +13,7 @@ use crate::{
     },
     rules::{Action, Definition, Fingerprint, Matcher, OnFailure},
     text::{
-        diagnostic::{Fault, Faults, Problem, Text},
+        diagnostic::{Diagnostic, Diagnostics, Problem, Text},
         json::Json,
         yaml::{Node, Path, Trail},
     },
@@ -50,10 +50,10 @@ impl Policies {
         &mut self,
         text: &Text<'_>,
         document: &Node,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) -> Vec<(String, Definition)> {
         let (rules, findings) = if is_cel(document) {
-            match self.cel(text, document, faults) {
+            match self.cel(text, document, diagnostics) {
                 Ok(rules) => (
                     rules
                         .into_iter()
@@ -74,10 +74,10 @@ impl Policies {
             )
         };
         for finding in findings {
-            faults.push(Fault {
+            diagnostics.push(Diagnostic {
                 severity: finding.severity,
                 path: Path::from_pointer(&finding.pointer, document),
-                ..Fault::error(&Trail::Root, finding.message).help(finding.help)
+                ..Diagnostic::error(&Trail::Root, finding.message).help(finding.help)
             });
         }
         let fingerprint = self.fingerprint(&document.to_json());
@@ -106,14 +106,14 @@ impl Policies {
         &mut self,
         text: &Text<'_>,
         document: &Node,
-        faults: &mut Faults,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Vec<admission::Rule>, Vec<Finding>> {
         let object = document.to_json();
         let (name, root) = (object["metadata"]["name"].text(), Trail::Root);
         if kind(document) == "MutatingAdmissionPolicy"
             && self.admission.insert(name.to_owned(), None).is_some()
         {
-            faults.push(Fault::error(
+            diagnostics.push(Diagnostic::error(
                 &root.key("metadata"),
                 format!("the name `{}` is repeated", name.escape_debug()),
             ));
@@ -121,13 +121,13 @@ impl Policies {
         let policy_name = match admission::load(&object)? {
             Document::Policy(policy) => return Ok(vec![admission::Rule::new(policy.into(), None)]),
             Document::Unbound(policy) => {
-                let fault = Fault::warning(
+                let diagnostic = Diagnostic::warning(
                     &root.key("metadata"),
                     "this policy has no binding, so it never applies",
                 )
                 .advise("put its MutatingAdmissionPolicyBinding in the same file or ConfigMap");
                 self.unbound
-                    .insert(policy.name.clone(), text.problem(document, fault));
+                    .insert(policy.name.clone(), text.problem(document, diagnostic));
                 self.admission
                     .insert(policy.name.clone(), Some(policy.into()));
                 name.to_owned()
@@ -138,10 +138,10 @@ impl Policies {
                     "no MutatingAdmissionPolicy here is named `{}`",
                     policy_name.escape_debug()
                 );
-                let fault = Fault::error(&root.key("spec").key("policyName"), message)
+                let diagnostic = Diagnostic::error(&root.key("spec").key("policyName"), message)
                     .advise("put the policy in the same file or ConfigMap as its binding");
                 let waiting = self.waiting.entry(policy_name.clone()).or_default();
-                waiting.push((binding, text.problem(document, fault)));
+                waiting.push((binding, text.problem(document, diagnostic)));
                 policy_name
             }
         };

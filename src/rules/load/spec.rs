@@ -52,14 +52,14 @@ pub struct RuleSpec {
     /// Make the runner pod the pod's owner, so that it cannot be orphaned.
     #[serde(default)]
     pub owned_by_runner: bool,
-    pub headroom: Option<crate::rules::headroom::Spec>,
+    pub headroom: Option<crate::rules::keys::headroom::Spec>,
     /// Volumes from pools that outlive the jobs.
     #[serde(default)]
-    pub caches: Vec<crate::rules::caches::Spec>,
+    pub caches: Vec<crate::rules::keys::caches::Spec>,
     /// Checks of the finished pod, which no other rule can get round.
     #[serde(default)]
-    pub validations: Vec<crate::rules::validation::Spec>,
-    pub sizing: Option<crate::rules::sizing::Spec>,
+    pub validations: Vec<crate::rules::keys::validation::Spec>,
+    pub sizing: Option<crate::rules::keys::sizing::Spec>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,

@@ -5,36 +5,36 @@ use crate::{
     model::pod::{self, Kind},
     rules::{Action, Condition, Definition, Placement},
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         json::Json,
         yaml::{Node, Trail},
     },
 };
 
-pub fn check(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Faults) {
+pub fn check(rule: &Definition, node: &Node, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let takes = |kind| rule.matches.takes(kind);
     if !rule.caches.is_empty() && !takes(Kind::Workflow) {
-        faults.push(
-            Fault::error(&at.key("caches"), "only a workflow pod gets caches")
+        diagnostics.push(
+            Diagnostic::error(&at.key("caches"), "only a workflow pod gets caches")
                 .advise("add `workflow` to `match.pods`"),
         );
     }
     if takes(Kind::BusyRunner) {
-        of_busy_runner(rule, node, at, faults);
+        of_busy_runner(rule, node, at, diagnostics);
     } else if takes(Kind::Runner) && !takes(Kind::Workflow) && !takes(Kind::Step) {
-        of_runner(rule, at, faults);
+        of_runner(rule, at, diagnostics);
     }
 }
 
 /// A runner pod has no job yet, and no runner but itself.
-fn of_runner(rule: &Definition, at: &Trail<'_>, faults: &mut Faults) {
+fn of_runner(rule: &Definition, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     let mut report = |at: &Trail<'_>| {
-        let fault = Fault::error(
+        let diagnostic = Diagnostic::error(
             at,
             "this has no meaning for a runner pod, which is created before it has a job",
         );
-        faults.push(
-            fault
+        diagnostics.push(
+            diagnostic
                 .at_key()
                 .advise("move it to a rule for `pods: workflow`"),
         );
@@ -74,7 +74,7 @@ fn of_runner(rule: &Definition, at: &Trail<'_>, faults: &mut Faults) {
 }
 
 /// A busy runner is running already, so it cannot be refused, and its spec cannot change.
-fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut Faults) {
+fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     const LIMIT: &str = "a rule for `pods: busyRunner` can change only labels and annotations";
     let others = [
         "deny",
@@ -88,8 +88,8 @@ fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut F
         "sizing",
     ];
     for key in others.into_iter().filter(|key| node.get(key).is_some()) {
-        let fault = Fault::error(&at.key(key), LIMIT).at_key();
-        faults.push(fault.advise("move this key to a rule of its own"));
+        let diagnostic = Diagnostic::error(&at.key(key), LIMIT).at_key();
+        diagnostics.push(diagnostic.advise("move this key to a rule of its own"));
     }
     let at = at.key("mutate");
     for outline in rule.outlines() {
@@ -98,15 +98,15 @@ fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, faults: &mut F
             sections.chain(outline.entries().filter(|(key, _)| *key != "metadata"))
         {
             if section != "labels" && section != "annotations" {
-                faults.push(Fault::error(&at, LIMIT).help(format!("remove `{section}`")));
+                diagnostics.push(Diagnostic::error(&at, LIMIT).help(format!("remove `{section}`")));
             } else if let Some((key, _)) =
                 entries.entries().find(|(key, _)| pod::is_identifying(key))
             {
-                let fault = Fault::error(
+                let diagnostic = Diagnostic::error(
                     &at,
                     format!("`{}` is reserved for ARC and podtailor", key.escape_debug()),
                 );
-                faults.push(fault.advise("choose another key"));
+                diagnostics.push(diagnostic.advise("choose another key"));
             }
         }
     }

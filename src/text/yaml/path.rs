@@ -5,13 +5,13 @@ use std::fmt;
 use super::{Content, Node};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Segment {
     Key(String),
     Index(usize),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Path(Vec<Step>);
+pub struct Path(Vec<Segment>);
 
 /// A [`Path`] on the stack, which costs nothing until something goes wrong.
 #[derive(Clone, Copy)]
@@ -33,8 +33,8 @@ impl Trail<'_> {
     pub fn to_path(self) -> Path {
         let (parent, step) = match self {
             Self::Root => return Path::default(),
-            Self::Key(parent, name) => (parent, Step::Key(name.to_owned())),
-            Self::Index(parent, index) => (parent, Step::Index(index)),
+            Self::Key(parent, name) => (parent, Segment::Key(name.to_owned())),
+            Self::Index(parent, index) => (parent, Segment::Index(index)),
         };
         let mut path = parent.to_path();
         path.0.push(step);
@@ -51,17 +51,17 @@ impl Path {
                 (node.map(|node| &node.content), token.parse::<usize>())
             {
                 node = items.get(index);
-                return Step::Index(index);
+                return Segment::Index(index);
             }
             let name = json_patch::jsonptr::Token::from_encoded(token)
                 .map_or_else(|_| token.to_owned(), |token| token.decoded().into_owned());
             node = node.and_then(|node| node.get(&name));
-            Step::Key(name)
+            Segment::Key(name)
         });
         Self(steps.collect())
     }
 
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[Segment] {
         &self.0
     }
 }
@@ -70,10 +70,10 @@ impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, step) in self.0.iter().enumerate() {
             match step {
-                Step::Index(index) => write!(f, "[{index}]")?,
-                Step::Key(name) if name.contains(['.', ' ', '[']) => write!(f, "[{name:?}]")?,
-                Step::Key(name) if depth == 0 => f.write_str(name)?,
-                Step::Key(name) => write!(f, ".{name}")?,
+                Segment::Index(index) => write!(f, "[{index}]")?,
+                Segment::Key(name) if name.contains(['.', ' ', '[']) => write!(f, "[{name:?}]")?,
+                Segment::Key(name) if depth == 0 => f.write_str(name)?,
+                Segment::Key(name) => write!(f, ".{name}")?,
             }
         }
         Ok(())

@@ -8,8 +8,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    controllers::observer::Database,
     engine::{self, Admission},
+    features::history::observer::Database,
     model::{
         facts::{Fact, Job},
         history::{Note, Record},

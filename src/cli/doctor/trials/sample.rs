@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::site::Site;
 use crate::{
-    engine::scenario::{BUILT_IN, Given},
+    engine::offline::scenario::{BUILT_IN, Given},
     model::{
         facts::Job,
         pod::{self, Kind},

@@ -106,7 +106,7 @@ fn a_name_or_an_image_that_a_rule_computed_is_not_quoted() {
     pod["status"]["containerStatuses"][0]["name"] = "s3cr3t".into();
     pod["metadata"] = json!({"annotations": {COMPUTED_ANNOTATION: "names"}});
     assert_eq!(
-        Status::of(&pod).trouble.unwrap().reason,
+        Status::of(&pod).failure.unwrap().reason,
         "container <withheld>: ErrImagePull: <withheld>: not found"
     );
 }
@@ -137,7 +137,7 @@ fn only_an_eviction_for_memory_says_that_the_job_needs_more() {
         let message = format!("The node was low on resource: {resource}. ");
         let status = json!({"phase": "Failed", "reason": "Evicted", "message": message});
         assert_eq!(
-            Status::of(&pod(&status)).trouble.unwrap().out_of_memory,
+            Status::of(&pod(&status)).failure.unwrap().out_of_memory,
             expected
         );
     }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde_json::{Map, Value};
 
 use super::{Call, Function, Returned};
-use crate::policies::kyverno::error::Fault;
+use crate::policies::kyverno::error::Cause;
 use crate::policies::kyverno::value;
 
 pub const ALL: &[Function] = &[
@@ -77,13 +77,13 @@ fn object_from_lists(call: &Call<'_>) -> Returned {
     Ok(object.into())
 }
 
-fn mapped<'a>(call: &Call<'a>) -> Result<&'a [Value], Fault> {
+fn mapped<'a>(call: &Call<'a>) -> Result<&'a [Value], Cause> {
     call.list(0)?;
     call.mapped
         .ok_or_else(|| call.fail("it needs an `&expression`"))
 }
 
-fn sorted(call: &Call<'_>, direction: fn(Ordering) -> Ordering) -> Result<Vec<Value>, Fault> {
+fn sorted(call: &Call<'_>, direction: fn(Ordering) -> Ordering) -> Result<Vec<Value>, Cause> {
     let keys = mapped(call)?;
     if !(keys.iter().all(Value::is_number) || keys.iter().all(Value::is_string)) {
         return Err(call.fail("the keys must be all numbers or all strings"));

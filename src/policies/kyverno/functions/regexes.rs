@@ -1,15 +1,16 @@
 //! Functions on regular expressions, which policies write in Go's syntax.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
 
 use super::{Call, Function, Returned};
 use crate::{
     expression::caseless,
     model::budget,
-    policies::kyverno::{budget::Exceeded, error::Fault},
+    policies::kyverno::{budget::Exceeded, error::Cause},
 };
 
 /// Far beyond any pattern that a person writes; some come from the pod.
@@ -57,7 +58,7 @@ fn replace_all(call: &Call<'_>, replacement: &str) -> Returned {
 }
 
 /// The pattern of `call`, with the first search of its text paid for.
-fn compile(call: &Call<'_>) -> Result<Arc<PikeVM>, Fault> {
+fn compile(call: &Call<'_>) -> Result<Arc<PikeVM>, Cause> {
     let pattern = call.string(0)?;
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(call.fail("the regular expression is longer than 8 KiB"));
@@ -93,7 +94,7 @@ fn spend(steps: usize) -> Result<(), Exceeded> {
 /// Compiling costs a hundred times what matching a name does, so the results are kept.
 fn cached(pattern: &str) -> Option<Arc<PikeVM>> {
     static CACHE: Mutex<BTreeMap<String, Arc<PikeVM>>> = Mutex::new(BTreeMap::new());
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let cache = || CACHE.lock();
 
     if let Some(regex) = cache().get(pattern) {
         return Some(Arc::clone(regex));

@@ -7,13 +7,13 @@ use serde_json::{Map, Value};
 
 use crate::policies::kyverno::{
     budget::NODE_BYTES,
-    error::Fault,
+    error::Cause,
     functions::{self, Call},
     scope::Scope,
     value,
 };
 
-type Found<'a> = Result<Cow<'a, Value>, Fault>;
+type Found<'a> = Result<Cow<'a, Value>, Cause>;
 
 const NULL: Cow<'static, Value> = Cow::Owned(Value::Null);
 
@@ -53,13 +53,13 @@ impl<'a> Evaluator<'a> {
             Ast::MultiList { elements, .. } => self.list(elements, subject),
             Ast::MultiHash { elements, .. } => self.hash(elements, subject),
             Ast::Function { name, args, .. } => self.call(name, args, subject),
-            Ast::Expref { .. } => Err(Fault::Invalid("`&` can stand only before an argument")),
+            Ast::Expref { .. } => Err(Cause::Invalid("`&` can stand only before an argument")),
         }
     }
 
     fn lenient(&self, node: &Ast, subject: Option<&'a Value>) -> Found<'a> {
         match self.evaluate(node, subject) {
-            Err(Fault::MissingKey) => Ok(NULL),
+            Err(Cause::MissingKey) => Ok(NULL),
             found => found,
         }
     }
@@ -67,12 +67,12 @@ impl<'a> Evaluator<'a> {
     /// For the left of `[]` and `*`, where Kyverno takes any failure for null.
     fn forgiving(&self, node: &Ast, subject: Option<&'a Value>) -> Found<'a> {
         match self.evaluate(node, subject) {
-            Err(Fault::Call { .. } | Fault::MissingKey) => Ok(NULL),
+            Err(Cause::Call { .. } | Cause::MissingKey) => Ok(NULL),
             found => found,
         }
     }
 
-    fn own(&self, found: Cow<'_, Value>) -> Result<Value, Fault> {
+    fn own(&self, found: Cow<'_, Value>) -> Result<Value, Cause> {
         match found {
             Cow::Borrowed(value) => Ok(self.scope.budget().copy(value)?),
             Cow::Owned(value) => {
@@ -91,7 +91,7 @@ impl<'a> Evaluator<'a> {
         match subject {
             None => self.scope.variable(name),
             Some(Value::Object(fields)) => {
-                fields.get(name).map(Cow::Borrowed).ok_or(Fault::MissingKey)
+                fields.get(name).map(Cow::Borrowed).ok_or(Cause::MissingKey)
             }
             Some(_) => Ok(NULL),
         }
@@ -128,7 +128,7 @@ impl<'a> Evaluator<'a> {
                 .and_then(|left| self.continue_from(left, right));
         };
         match found {
-            Err(Fault::MissingKey) => Ok(NULL),
+            Err(Cause::MissingKey) => Ok(NULL),
             found => found,
         }
     }
@@ -217,7 +217,7 @@ impl<'a> Evaluator<'a> {
         ))
     }
 
-    fn map(&self, each: &Ast, items: &[Value]) -> Result<Vec<Value>, Fault> {
+    fn map(&self, each: &Ast, items: &[Value]) -> Result<Vec<Value>, Cause> {
         let mut results = Vec::new();
         for item in items {
             results.push(self.own(self.inner().lenient(each, Some(item))?)?);
@@ -264,7 +264,7 @@ impl<'a> Evaluator<'a> {
         };
         let stride = step.unsigned_abs() as usize;
         match step {
-            0 => Err(Fault::Invalid("the step of a slice cannot be 0")),
+            0 => Err(Cause::Invalid("the step of a slice cannot be 0")),
             1.. => self.collect(between(start, end).step_by(stride)),
             _ => self.collect(between(end, start).rev().step_by(stride)),
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::text::{Marked, Part, Text};
 use crate::policies::kyverno::{
-    error::{Error, Fault},
+    error::{Cause, Error},
     query::{self, Query},
     scope::Scope,
     source::{Loaded, Source},
@@ -59,7 +59,7 @@ impl Expression {
         let found = match &self.0.body {
             Body::Fixed(query) => query.search(scope, subject),
             Body::Nested(text) => Query::parse(&fill_in(text, scope)?)
-                .map_err(|_| Fault::Syntax)
+                .map_err(|_| Cause::Syntax)
                 .and_then(|query| query.search(scope, subject)),
         };
         found.map_err(|cause| Error::Evaluate {

@@ -154,7 +154,7 @@ fn a_rule_that_validates_or_generates_is_a_flaw_whatever_its_kinds() {
         let severities: Vec<_> = findings.iter().map(|finding| finding.severity).collect();
         assert_eq!(
             (rules.len(), severities),
-            (1, vec![Severity::Flaw]),
+            (1, vec![Severity::NeverWorks]),
             "{action}"
         );
     }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     patch::schema::{DIRECTIVE, ListMerge, POD, Shape},
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         json::Json,
         yaml::Trail,
     },
@@ -94,7 +94,7 @@ impl Converted {
 }
 
 /// `sent` is what [`super::sent::of`] makes of a template.
-pub fn template(mut sent: Value, faults: &mut Faults) -> Converted {
+pub fn template(mut sent: Value, diagnostics: &mut Diagnostics) -> Converted {
     escape_expressions(&mut sent);
     let mut converted = Converted::default();
     for section in ["labels", "annotations"] {
@@ -105,14 +105,14 @@ pub fn template(mut sent: Value, faults: &mut Faults) -> Converted {
     }
     for (field, value) in sent["spec"].entries() {
         match field.as_str() {
-            "containers" => containers::convert(value.items(), &mut converted, faults),
+            "containers" => containers::convert(value.items(), &mut converted, diagnostics),
             "serviceAccount" if !sent["spec"]["serviceAccountName"].text().is_empty() => {}
             _ => converted.spec_field(field, value.clone()),
         }
     }
-    containers::check_init_containers(sent["spec"]["initContainers"].items(), faults);
-    if converted.is_empty() && faults.errors() == 0 {
-        faults.push(Fault::warning(
+    containers::check_init_containers(sent["spec"]["initContainers"].items(), diagnostics);
+    if converted.is_empty() && diagnostics.errors() == 0 {
+        diagnostics.push(Diagnostic::warning(
             &Trail::Root,
             "under the hooks, this template changes nothing",
         ));

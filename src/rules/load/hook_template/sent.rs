@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     patch::schema::{DIRECTIVE, Dialect, POD, Reader, Shape, if_absent},
     text::{
-        diagnostic::{Fault, Faults, did_you_mean},
+        diagnostic::{Diagnostic, Diagnostics, did_you_mean},
         yaml::{Content, Node, Trail},
     },
 };
@@ -22,21 +22,21 @@ pub enum Numbers {
 }
 
 /// The template's `metadata` and `spec`, with each scalar in its field's type.
-pub fn of(template: &Node, numbers: Numbers, faults: &mut Faults) -> Value {
+pub fn of(template: &Node, numbers: Numbers, diagnostics: &mut Diagnostics) -> Value {
     let mut template = template.clone();
     if template.get("template").is_some() {
         // With no `spec` beside it, this is a real PodTemplate, whose author expects it to apply.
         let report = if template.get("spec").is_some() {
-            Fault::warning
+            Diagnostic::warning
         } else {
-            Fault::flaw
+            Diagnostic::never_works
         };
-        let fault = report(
+        let diagnostic = report(
             &Trail::Root.key("template"),
             "the hooks read nothing under `template`, so it is left out",
         );
-        faults.push(
-            fault
+        diagnostics.push(
+            diagnostic
                 .at_key()
                 .advise("to use it, move its `metadata` and `spec` to the top"),
         );
@@ -47,11 +47,11 @@ pub fn of(template: &Node, numbers: Numbers, faults: &mut Faults) -> Value {
             keep(metadata, &["labels", "annotations"]);
         }
     }
-    drop_unknown_fields(&mut template, &POD, &Trail::Root, faults);
+    drop_unknown_fields(&mut template, &POD, &Trail::Root, diagnostics);
     if numbers == Numbers::Hooks {
-        read_as_decimal(&mut template, &POD, &Trail::Root, faults);
+        read_as_decimal(&mut template, &POD, &Trail::Root, diagnostics);
     }
-    let sent = Reader::pod(Dialect::POD, faults).conform(&template, &POD, &Trail::Root);
+    let sent = Reader::pod(Dialect::POD, diagnostics).conform(&template, &POD, &Trail::Root);
     sent.unwrap_or_default()
 }
 
@@ -62,17 +62,22 @@ fn keep(node: &mut Node, keys: &[&str]) {
 }
 
 /// The hooks' Kubernetes client leaves out the fields that it does not know.
-fn drop_unknown_fields(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &mut Faults) {
+fn drop_unknown_fields(
+    node: &mut Node,
+    shape: &Shape,
+    at: &Trail<'_>,
+    diagnostics: &mut Diagnostics,
+) {
     match (&mut node.content, shape) {
         (Content::List(items), _) => {
             for (index, item) in items.iter_mut().enumerate() {
-                drop_unknown_fields(item, shape.item(), &at.index(index), faults);
+                drop_unknown_fields(item, shape.item(), &at.index(index), diagnostics);
             }
         }
         (Content::Map(entries), Shape::Struct(_)) => entries.retain_mut(|(key, value)| {
             let (name, at) = (key.name.as_str(), at.key(&key.name));
             if let Some(field) = shape.field(name) {
-                drop_unknown_fields(value, field, &at, faults);
+                drop_unknown_fields(value, field, &at, diagnostics);
                 return true;
             }
             // These were written for a rule, and stay errors.
@@ -87,23 +92,28 @@ fn drop_unknown_fields(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &
                 POD.home_of(name)
                     .map(|path| format!("it belongs at `{path}`"))
             });
-            faults.push(Fault::warning(&at, message).at_key().help(help));
+            diagnostics.push(Diagnostic::warning(&at, message).at_key().help(help));
             false
         }),
         _ => {}
     }
 }
 
-fn read_as_decimal(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &mut Faults) {
+fn read_as_decimal(node: &mut Node, shape: &Shape, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     match &mut node.content {
         Content::List(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                read_as_decimal(item, shape.item(), &at.index(index), faults);
+                read_as_decimal(item, shape.item(), &at.index(index), diagnostics);
             }
         }
         Content::Map(entries) => {
             for (key, value) in entries {
-                read_as_decimal(value, shape.at(&[&key.name]), &at.key(&key.name), faults);
+                read_as_decimal(
+                    value,
+                    shape.at(&[&key.name]),
+                    &at.key(&key.name),
+                    diagnostics,
+                );
             }
         }
         Content::Typed(value, spelling) if matches!(shape, Shape::Integer { .. }) => {
@@ -121,8 +131,9 @@ fn read_as_decimal(node: &mut Node, shape: &Shape, at: &Trail<'_>, faults: &mut 
             let message = format!(
                 "the hooks read {spelling} as the decimal number {decimal}, and so does the rule"
             );
-            faults.push(
-                Fault::warning(at, message).help(format!("if it is meant as octal, write {value}")),
+            diagnostics.push(
+                Diagnostic::warning(at, message)
+                    .help(format!("if it is meant as octal, write {value}")),
             );
             *value = decimal.into();
         }

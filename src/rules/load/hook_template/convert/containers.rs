@@ -8,7 +8,7 @@ use super::{Converted, drop_nulls, replacing};
 use crate::{
     model::pod::{JOB_CONTAINER, TOKEN_MOUNT_PATH},
     text::{
-        diagnostic::{Fault, Faults},
+        diagnostic::{Diagnostic, Diagnostics},
         glob::WILDCARDS,
         json::Json,
         yaml::Trail,
@@ -17,7 +17,7 @@ use crate::{
 
 const SPEC: Trail<'static> = Trail::Key(&Trail::Root, "spec");
 
-pub fn convert(entries: &[Value], converted: &mut Converted, faults: &mut Faults) {
+pub fn convert(entries: &[Value], converted: &mut Converted, diagnostics: &mut Diagnostics) {
     let names: HashSet<_> = entries.iter().map(|entry| entry["name"].text()).collect();
     let list = SPEC.key("containers");
     let mut seen = HashSet::new();
@@ -34,18 +34,18 @@ pub fn convert(entries: &[Value], converted: &mut Converted, faults: &mut Faults
             }
             Some(_) => Ok(changes(entry, converted)),
             None if name == JOB_CONTAINER => {
-                let fault = Fault::flaw(
+                let diagnostic = Diagnostic::never_works(
                     &at,
                     "the hooks add this as a second container named `job`, and the API server refuses the pod",
                 );
-                faults.push(fault.advise("name it `$job` to change the job's container"));
+                diagnostics.push(diagnostic.advise("name it `$job` to change the job's container"));
                 Ok(without_nulls(entry))
             }
             None => Ok(sidecar(entry, converted)),
         };
         match patch {
             Ok(patch) => add(patch, converted),
-            Err(cause) => faults.push(Fault::warning(
+            Err(cause) => diagnostics.push(Diagnostic::warning(
                 &at,
                 format!("{cause}, so this entry is left out"),
             )),
@@ -57,15 +57,15 @@ pub fn is_selector(entry: &Value) -> bool {
     entry["name"].text().starts_with('$')
 }
 
-pub fn check_init_containers(entries: &[Value], faults: &mut Faults) {
+pub fn check_init_containers(entries: &[Value], diagnostics: &mut Diagnostics) {
     let list = SPEC.key("initContainers");
     for (index, entry) in entries.iter().enumerate() {
         if is_selector(entry) {
-            let fault = Fault::flaw(
+            let diagnostic = Diagnostic::never_works(
                 &list.index(index),
                 "the hooks send this name as it is, and the API server refuses the pod",
             );
-            faults.push(fault.advise("remove the entry; a rule can select `$fs-init`"));
+            diagnostics.push(diagnostic.advise("remove the entry; a rule can select `$fs-init`"));
         }
     }
 }

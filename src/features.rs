@@ -1,0 +1,74 @@
+//! What podtailor does besides applying rules. No feature imports another.
+//!
+//! Each declares one [`Feature`]. `serve` and `doctor` loop over [`ALL`], and a test holds it against the chart.
+
+pub mod busy_runners;
+pub mod caches;
+mod declaration;
+mod evaluations;
+pub mod headroom;
+pub mod history;
+pub mod job_events;
+pub mod sizing;
+
+use prometheus_client::registry::Registry;
+
+pub use self::{
+    declaration::{Companion, Feature, Flag, Grant, Place, Switch, Switches},
+    evaluations::Evaluations,
+};
+use crate::{
+    cluster::{Cluster, context::Watched, lease::Leadership},
+    jobs::Jobs,
+    reload::Live,
+    runtime::{Readiness, SlowWork},
+};
+
+pub const ALL: [&Feature; 6] = [
+    &job_events::FEATURE,
+    &headroom::FEATURE,
+    &caches::FEATURE,
+    &busy_runners::FEATURE,
+    &history::FEATURE,
+    &sizing::FEATURE,
+];
+
+/// The flags of `serve` that belong to features.
+#[derive(clap::Args)]
+#[group(id = "features")]
+pub struct Options {
+    /// A namespace of runners, in which --headroom, --caches and --busy-runners work
+    #[arg(long, env = "PODTAILOR_RUNNER_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(value_delimiter = ',')]
+    pub runner_namespace: Vec<String>,
+    #[command(flatten)]
+    pub switches: Switches,
+    #[command(flatten)]
+    pub headroom: headroom::Options,
+}
+
+/// What a feature starts with.
+pub struct Start<'a> {
+    pub options: &'a Options,
+    pub cluster: &'a Cluster,
+    pub jobs: &'a Jobs,
+    pub rules: &'a Live,
+    pub context: &'a Watched,
+    pub slow_work: &'a SlowWork,
+    /// It never comes unless a feature that is on needs a leader.
+    pub leadership: &'a Leadership,
+    pub readiness: &'a Readiness,
+    pub registry: &'a mut Registry,
+    pub admissions: &'a mut Admissions,
+}
+
+/// What the features that are on add to admissions.
+#[derive(Default)]
+pub struct Admissions {
+    /// The namespaces in which runners may be gated.
+    pub headroom: Vec<String>,
+    pub lender: Option<caches::Lender>,
+    pub keeps_history: bool,
+    pub sizes: Option<sizing::published::SizeView>,
+    pub job_events: Option<job_events::JobEvents>,
+}

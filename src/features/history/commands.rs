@@ -1,0 +1,98 @@
+//! The commands that ask the observer about past jobs.
+
+mod jobs;
+mod port_forward;
+mod replay;
+pub mod sizes;
+mod source;
+mod usage;
+mod why;
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use super::observer::query::Filter;
+use crate::terminal::text;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the jobs that ran
+    Jobs(jobs::Options),
+    /// Show what a job got, from which rule, and what became of it
+    Why(why::Options),
+    /// Show what other rules would have done to past jobs
+    Replay(replay::Options),
+    /// Add up the CPU, memory and GPU hours that jobs requested and used
+    Usage(usage::Options),
+}
+
+impl Command {
+    /// Whether all was well.
+    pub async fn run(self) -> anyhow::Result<bool> {
+        match self {
+            Self::Jobs(options) => jobs::run(options).await.map(|()| true),
+            Self::Why(options) => why::run(options).await.map(|()| true),
+            Self::Replay(options) => replay::run(options).await,
+            Self::Usage(options) => usage::run(options).await.map(|()| true),
+        }
+    }
+}
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// Which jobs a command is about.
+#[derive(clap::Args)]
+#[group(id = "selection")]
+#[command(next_help_heading = "Which jobs")]
+struct Selection {
+    /// Only jobs since then: a duration such as 2h or 7d, a date, or a time such as 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Only this repository's jobs
+    #[arg(long, value_name = "OWNER/NAME")]
+    repository: Option<String>,
+    /// Only this scale set's jobs
+    #[arg(long, value_name = "NAME")]
+    scale_set: Option<String>,
+}
+
+impl Selection {
+    /// Without `--since`, it reaches back by `default`, or else to the oldest record.
+    fn filter(&self, default: Option<Duration>) -> Filter {
+        Filter {
+            since: self.since.or(default.map(ago)),
+            repository: self.repository.clone(),
+            scale_set: self.scale_set.clone(),
+        }
+    }
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let midnight = || {
+        TimeZone::UTC
+            .to_timestamp(Date::strptime("%F", text).ok()?.into())
+            .ok()
+    };
+    (humantime::parse_duration(text).ok().map(ago))
+        .or_else(|| text.parse().ok())
+        .or_else(midnight)
+        .ok_or("give a duration such as 2h or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z")
+}
+
+fn ago(duration: Duration) -> Timestamp {
+    Timestamp::now().checked_sub(duration).unwrap_or_default()
+}
+
+/// "since ...", for a message about `filter`.
+fn period(filter: &Filter) -> String {
+    filter.since.map_or_else(
+        || "in the history".to_owned(),
+        |since| format!("since {} UTC", text::time(since)),
+    )
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Json,
+}

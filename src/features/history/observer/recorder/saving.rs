@@ -1,0 +1,109 @@
+//! Writing what the recorder has seen. What cannot be written stays in memory, and is tried again.
+
+use std::io::{self, Write};
+
+use k8s_openapi::jiff::Timestamp;
+use tracing::{error, info};
+
+use super::{Job, Recorder};
+use crate::{
+    features::history::observer::database::{Batch, Error},
+    model::{history::Record, sizing::Learnt},
+};
+
+/// Ended jobs that may wait for a disk with room, at up to 10 kB each. Older ones then go to the log alone.
+const MAX_UNWRITTEN: usize = 5000;
+
+impl Recorder {
+    pub(super) fn save(&mut self, now: Timestamp) {
+        // First, since it may make the room that writing needs.
+        let pruned = self.database.prune(self.retention, now);
+        self.catalogue.expire(now.as_second());
+        match self.write(now).and(pruned) {
+            Ok(()) if self.is_failing => {
+                self.is_failing = false;
+                info!("the database can be written again");
+            }
+            Ok(()) => {}
+            Err(error) => {
+                self.metrics.write_errors.inc();
+                if !std::mem::replace(&mut self.is_failing, true) {
+                    error!(%error, "cannot write the database; new records wait in memory");
+                }
+                let excess = self.ended.len().saturating_sub(MAX_UNWRITTEN);
+                for Job {
+                    record, admission, ..
+                } in self.ended.drain(..excess)
+                {
+                    self.metrics.ended(&record);
+                    log(&Record {
+                        admission,
+                        ..record
+                    });
+                }
+            }
+        }
+        self.wanted_sizes
+            .send_replace(self.catalogue.wanted().cloned());
+        let count = |number: usize| i64::try_from(number).unwrap_or(i64::MAX);
+        self.metrics.running.set(count(self.running.len()));
+        self.metrics.unwritten.set(count(self.ended.len()));
+        self.metrics.keys.set(count(self.catalogue.len()));
+        if let Ok(bytes) = self.database.bytes() {
+            self.metrics.database_bytes.set(bytes);
+        }
+    }
+
+    fn write(&mut self, now: Timestamp) -> Result<(), Error> {
+        let batch = self.database.batch()?;
+        for job in self.running.values().filter(|job| !job.is_stored) {
+            save(&batch, job)?;
+        }
+        let mut ended = Vec::new();
+        for job in &self.ended {
+            if save(&batch, job)? {
+                ended.push(batch.record(&job.record.id)?);
+            }
+        }
+        let runs = ended.iter().filter(|record| record.as_run().is_some());
+        let keys = runs.filter_map(|record| Some((record.size_key()?, &record.repository)));
+        for (key, repository) in keys.collect::<std::collections::BTreeMap<_, _>>() {
+            let learnt = Learnt::from_runs(&batch.runs(key)?, self.catalogue.get(key));
+            self.catalogue.put(key, learnt, repository);
+        }
+        for (key, learnt) in self.catalogue.unstored() {
+            batch.set_learnt(key, learnt)?;
+        }
+        for (scale_set, idle) in &self.idle_headroom {
+            batch.add_idle_headroom(scale_set, *idle, now)?;
+        }
+        if !self.is_state_stored {
+            batch.set_state(self.observed_until, self.usage_problem.as_deref())?;
+        }
+        batch.commit()?;
+
+        for job in self.running.values_mut() {
+            (job.admission, job.inputs, job.is_stored) = (None, None, true);
+        }
+        self.ended.clear();
+        self.idle_headroom.clear();
+        self.catalogue.mark_stored();
+        self.is_state_stored = true;
+        for record in &ended {
+            self.metrics.ended(record);
+            log(record);
+        }
+        Ok(())
+    }
+}
+
+fn save(batch: &Batch<'_>, job: &Job) -> Result<bool, Error> {
+    batch.save(&job.record, job.admission.as_deref(), job.inputs.as_ref())
+}
+
+/// One JSON line on standard output, whatever the log's format. The log itself is on standard error.
+fn log(record: &Record) {
+    if let (Ok(line), false) = (serde_json::to_string(record), cfg!(test)) {
+        drop(writeln!(io::stdout(), "{line}"));
+    }
+}

@@ -1,0 +1,109 @@
+//! What is kept of any pod.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    cluster::store::Key,
+    model::{history::Status, pod, reservation::PRIORITY},
+    text::json::Json,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: String,
+    pub version: String,
+    pub created: Timestamp,
+    /// When this process first saw the pod at its present stage. No other host's clock is trusted.
+    pub since: Instant,
+    pub node: Option<String>,
+    /// It has finished, has failed or is being deleted.
+    pub has_ended: bool,
+    /// Why the scheduler found no node for it, or why the kubelet rejected it or its resize.
+    pub refusal: Option<String>,
+    /// It has preempted other pods, and the scheduler keeps their capacity for it.
+    pub is_nominated: bool,
+    /// The scheduler will preempt placeholders for it.
+    pub can_preempt: bool,
+    pub status: Status,
+}
+
+impl Pod {
+    pub fn of(pod: &Value) -> Self {
+        let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
+        let node = owned(&spec["nodeName"]);
+        let refusal = match node {
+            Some(_) => owned(&status["message"])
+                .or_else(|| owned(&condition(pod, "PodResizePending")["message"])),
+            None => Some(condition(pod, "PodScheduled"))
+                .filter(|it| it["reason"] != "SchedulingGated")
+                .and_then(|it| owned(&it["message"])),
+        };
+        Self {
+            key: Key::new(metadata["namespace"].text(), pod::name(pod)),
+            uid: metadata["uid"].text().to_owned(),
+            version: metadata["resourceVersion"].text().to_owned(),
+            created: (metadata["creationTimestamp"].text().parse()).unwrap_or_default(),
+            since: Instant::now(),
+            node,
+            has_ended: !metadata["deletionTimestamp"].is_null()
+                || matches!(status["phase"].text(), "Succeeded" | "Failed"),
+            refusal,
+            is_nominated: !status["nominatedNodeName"].text().is_empty(),
+            can_preempt: spec["preemptionPolicy"] != "Never"
+                && spec["priority"].as_i64().unwrap_or_default() > PRIORITY,
+            status: Status::of(pod),
+        }
+    }
+
+    /// Keeps what only an earlier version of the same pod knows. `is_same_stage` keeps its age too.
+    pub fn carry_over(&mut self, before: &Self, is_same_stage: bool) {
+        if self.uid == before.uid {
+            self.status.failure = self.status.failure_after(before.status.failure.as_ref());
+            if is_same_stage {
+                self.since = before.since;
+            }
+        }
+    }
+
+    pub fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.since)
+    }
+
+    /// The refusal, unless the scheduler has since made way for the pod.
+    pub fn standing_refusal(&self) -> Option<&str> {
+        self.refusal.as_deref().filter(|_| !self.is_nominated)
+    }
+
+    /// The scheduler gives its reasons only as text. Each caller is safe, but slower, if the wording changes.
+    pub fn is_refused_for(&self, reasons: &[&str]) -> bool {
+        self.standing_refusal()
+            .is_some_and(|refusal| reasons.iter().any(|reason| refusal.contains(reason)))
+    }
+}
+
+pub fn owned(text: &Value) -> Option<String> {
+    text.as_str()
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
+}
+
+fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = pod["status"]["conditions"].items().iter();
+    conditions
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+impl Pod {
+    /// One that has just been created.
+    pub fn named(namespace: &str, name: &str, uid: &str) -> Self {
+        Self::of(
+            &serde_json::json!({"metadata": {"namespace": namespace, "name": name, "uid": uid}}),
+        )
+    }
+}

@@ -1,0 +1,7 @@
+//! The keys of a rule that have a format of their own. `engine::actions` carries them out.
+
+pub mod caches;
+pub mod headroom;
+pub mod inherit;
+pub mod sizing;
+pub mod validation;
