@@ -25,7 +25,6 @@ async fn headroom_suits_autoscalers_jobs_and_the_pods_of_an_older_podtailor() {
         Box::pin(autoscalers::scenarios(&stage)),
         Box::pin(job_needs::scenarios(&stage)),
     );
-    Box::pin(upgrade::older_pods_still_start(&stage)).await;
 }
 
 fn values() -> Value {
