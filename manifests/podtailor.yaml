@@ -82,7 +82,7 @@ rules:
   # The kubelet's reason why a workflow pod cannot start.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list]
+    verbs: [list, watch]
   # Rules that select by the labels of a pod's namespace.
   - apiGroups: [""]
     resources: [namespaces]

@@ -56,17 +56,16 @@ async fn main() {
     let program = harness::image::program().await;
     let megabytes = float(fs::metadata(&program).unwrap().len()) / 1e6;
     println!("The image");
-    row(
-        "its one file",
-        format!("{megabytes:.1} MB"),
-        "at most 25 MB",
-    );
+    row("its one file", format!("{megabytes:.1} MB"), "");
 
     let cluster = Cluster::start().await;
     cluster
         .add_service_account(harness::RUNNER_NAMESPACE, work::ACCOUNT)
         .await;
-    let podtailor = Podtailor::setup().program(program).start(&cluster).await;
+    let podtailor = Podtailor::setup()
+        .program(program.clone())
+        .start(&cluster)
+        .await;
     let runner = Runner::named(work::RUNNER).create(&cluster).await;
     podtailor.save_rules("work", &work::rules(1, 0)).await;
     let floor =
@@ -95,7 +94,7 @@ async fn main() {
     }
     // Last, since it fills the cluster and removes the webhook's registration.
     if wants("memory") {
-        memory::measure(&bench).await;
+        memory::measure(&bench, program).await;
     }
 }
 

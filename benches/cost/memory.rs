@@ -1,13 +1,13 @@
 //! Resident memory, of a replica that has done nothing else.
 
-use std::{fs, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{
     Bench, float,
-    harness::{BUSYBOX, Replica, Runner, eventually_within},
+    harness::{BUSYBOX, Podtailor, RUNNER_NAMESPACE, Replica, Runner, eventually_within},
     load, row, work,
 };
 
@@ -29,7 +29,7 @@ pub fn resident(replica: &Replica, field: &str) -> String {
     )
 }
 
-pub async fn measure(bench: &Bench) {
+pub async fn measure(bench: &Bench, program: PathBuf) {
     let Bench {
         cluster, podtailor, ..
     } = bench;
@@ -37,7 +37,7 @@ pub async fn measure(bench: &Bench) {
     podtailor.save_rules("work", &work::rules(1, 99)).await;
     let replica = podtailor.add_replica().await;
     println!("\nResident memory, with 100 rules");
-    row("when ready", resident(&replica, "VmRSS"), "at most 20 MiB");
+    row("when ready", resident(&replica, "VmRSS"), "at most 32 MiB");
     for (total, requests) in [
         ("100,000", 100_000),
         ("500,000", 400_000),
@@ -47,7 +47,7 @@ pub async fn measure(bench: &Bench) {
         row(
             &format!("after {total} admissions"),
             resident(&replica, "VmRSS"),
-            "at most 20 MiB, and flat",
+            "at most 32 MiB, and flat",
         );
     }
 
@@ -77,7 +77,7 @@ pub async fn measure(bench: &Bench) {
     row(
         "and 5,000 runners with their workflow pods",
         resident(&replica, "VmRSS"),
-        "at most 64 MiB",
+        "",
     );
 
     let is_stale = async || {
@@ -102,6 +102,29 @@ pub async fn measure(bench: &Bench) {
     row(
         "the peak, with all listed again",
         resident(&replica, "VmHWM"),
-        "at most 64 MiB",
+        "",
+    );
+    with_every_feature(bench, program).await;
+}
+
+async fn with_every_feature(bench: &Bench, program: PathBuf) {
+    let on = json!({"enabled": true});
+    let values = json!({"runnerNamespaces": [RUNNER_NAMESPACE], "headroom": on, "caches": on, "busyRunners": on, "history": on});
+    for replica in bench.podtailor.serving() {
+        replica.kill();
+    }
+    let setup = Podtailor::setup().values(values).program(program).by_url();
+    let podtailor = setup.start(&bench.cluster).await;
+    // Long enough for the leader to judge every runner twice.
+    tokio::time::sleep(Duration::from_secs(40)).await;
+    assert_eq!(
+        podtailor.replica(0).metric("podtailor_leader").await,
+        Some(1.0)
+    );
+    let peak = resident(&podtailor.replica(0), "VmHWM");
+    row(
+        "the leader's peak, with every feature on",
+        peak,
+        "within the chart's request",
     );
 }

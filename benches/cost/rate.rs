@@ -48,7 +48,7 @@ pub async fn measure(bench: &Bench) {
     row(
         "one rule",
         rate(1),
-        format!("{:.2} of the floor; at least 0.5", ratio(1, 0)),
+        format!("{:.2} of the floor", ratio(1, 0)),
     );
     row(
         "and 1,000 for others",

@@ -90,3 +90,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than half of the jobs that ask for a cache get an emptyDir instead. Run podtailor caches.
+      - alert: PodtailorObserverDown
+        expr: max(podtailor_feature_enabled{feature="history"}) == 1 unless on () up{job="podtailor-observer"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: History is on, but no observer answers, so jobs get no records and sizes are not learnt. Run podtailor doctor.

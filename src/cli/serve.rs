@@ -3,7 +3,10 @@
 pub mod logging;
 mod options;
 
-use prometheus_client::registry::Registry;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 
 pub use self::options::Options;
 use crate::{
@@ -125,9 +128,12 @@ fn start_in_cluster(
         registry,
         admissions: &mut features,
     };
+    let enabled = Family::<[(&str, &str); 1], Gauge>::default();
     for feature in switches.features() {
         (feature.start)(&mut start);
+        enabled.get_or_create(&[("feature", feature.name)]).set(1);
     }
+    registry.register("feature_enabled", "1 for each feature that is on", enabled);
     let turn = leadership.map_or_else(
         || Turn::WhileNobodyLeads(options.lease.clone()),
         Turn::WhileLeading,

@@ -1,6 +1,7 @@
 //! The chart, the plain YAML, the image and `certs/install`.
 
 mod chart;
+mod features;
 mod keeping;
 mod platforms;
 mod release;

@@ -1,5 +1,6 @@
 //! What a rule may read and write, given the kinds of pod that it takes.
 
+use super::native::SHAPE;
 use crate::{
     expression::Variable,
     model::pod::{self, Kind},
@@ -76,18 +77,22 @@ fn of_runner(rule: &Definition, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
 /// A busy runner is running already, so it cannot be refused, and its spec cannot change.
 fn of_busy_runner(rule: &Definition, node: &Node, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
     const LIMIT: &str = "a rule for `pods: busyRunner` can change only labels and annotations";
-    let others = [
-        "deny",
-        "validations",
-        "inherit",
-        "hostPorts",
-        "caches",
-        "ownedByRunner",
-        "placement",
-        "headroom",
-        "sizing",
+    const ALLOWED: [&str; 11] = [
+        "name",
+        "description",
+        "priority",
+        "match",
+        "exclude",
+        "preconditions",
+        "mutate",
+        "mode",
+        "onError",
+        "onMissing",
+        "allowUnknownFields",
     ];
-    for key in others.into_iter().filter(|key| node.get(key).is_some()) {
+    let keys = node.entries().iter().map(|(key, _)| key.name.as_str());
+    // The reader has reported the keys that no rule has.
+    for key in keys.filter(|key| !ALLOWED.contains(key) && SHAPE.field(key).is_some()) {
         let diagnostic = Diagnostic::error(&at.key(key), LIMIT).at_key();
         diagnostics.push(diagnostic.advise("move this key to a rule of its own"));
     }

@@ -14,6 +14,7 @@ async fn it_asks_for_exactly_what_the_chart_grants() {
         "runnerNamespaces": [RUNNER_NAMESPACE],
         "headroom": {"enabled": true},
         "caches": {"enabled": true},
+        "busyRunners": {"enabled": true},
         "rules": "rules: [{name: a, match: {namespaceSelector: {matchLabels: {a: b}}}, deny: b}]",
     });
     let objects = render_chart(&values).await.unwrap();
@@ -45,14 +46,46 @@ async fn it_asks_for_exactly_what_the_chart_grants() {
         .iter()
         .filter(|it| it["kind"] == "Role" || it["kind"] == "ClusterRole");
     let mut grants: Vec<_> = roles.flat_map(grants).collect();
-    // Without this one, podtailor watches each runner namespace.
-    grants.retain(|it| !it.contains("persistentvolumeclaims in the cluster"));
     grants.push("the Lease podtailor/podtailor does not exist".into());
     fails(
         &cluster,
         &grants.iter().map(String::as_str).collect::<Vec<_>>(),
     )
     .await;
+}
+
+#[tokio::test]
+async fn it_knows_busy_runners_and_the_observer() {
+    let cluster = Cluster::start().await;
+    let values = json!({
+        "runnerNamespaces": [RUNNER_NAMESPACE],
+        "busyRunners": {"enabled": true},
+        "history": {"enabled": true},
+    });
+    let objects = render_chart(&values).await.unwrap();
+    let _podtailor = install(&cluster, values, &[]).await;
+    fails(
+        &cluster,
+        &["podtailor-observer does not exist", "is the leader"],
+    )
+    .await;
+
+    for deployment in objects.iter().filter(|it| it["kind"] == "Deployment") {
+        cluster.apply(deployment).await;
+    }
+    cluster
+        .delete("RoleBinding", RUNNER_NAMESPACE, "podtailor-busy-runners")
+        .await;
+    cluster
+        .delete("RoleBinding", NAMESPACE, "podtailor-observer")
+        .await;
+    let expected = [
+        "patch pods in arc-runners, for busyRunners",
+        "create, patch configmaps podtailor-sizes-0 in podtailor, for sizing",
+        "podtailor-observer has no ready pod",
+        "its claim podtailor-history is not bound",
+    ];
+    fails(&cluster, &expected).await;
 }
 
 /// What a role grants, as doctor words it.

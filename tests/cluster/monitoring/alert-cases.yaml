@@ -60,3 +60,6 @@ PodtailorCachesUnavailable:
   resting:
     'podtailor_cache_admissions_total{result="fallback"}': 0+1x60
     'podtailor_cache_admissions_total{result="warm"}': 0+2x60
+PodtailorObserverDown:
+  firing: {'podtailor_feature_enabled{feature="history"}': 1x60}
+  resting: {'podtailor_feature_enabled{feature="history"}': 1x60, 'up{job="podtailor-observer"}': 1x60}
