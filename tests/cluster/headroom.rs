@@ -10,22 +10,12 @@ mod stage;
 
 use serde_json::{Value, json};
 
-use self::stage::Stage;
 use crate::harness::{Api, RUNNER_NAMESPACE, Runner, replace_claims};
 
 const PLACEHOLDERS: &str = "podtailor-headroom";
 const STATE: &str = "podtailor.dev/headroom";
 /// Pinned with `nodeName`, and held by the hooks' hostname affinity.
 const ARRIVALS: [&str; 2] = ["hooks-0.7.0-workflow", "hooks-0.7.0-scheduler-workflow"];
-
-#[tokio::test]
-async fn headroom_suits_autoscalers_jobs_and_the_pods_of_an_older_podtailor() {
-    let stage = Stage::start().await;
-    tokio::join!(
-        Box::pin(autoscalers::scenarios(&stage)),
-        Box::pin(job_needs::scenarios(&stage)),
-    );
-}
 
 fn values() -> Value {
     json!({"headroom": {"enabled": true}, "runnerNamespaces": [RUNNER_NAMESPACE]})

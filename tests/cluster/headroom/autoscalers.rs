@@ -9,18 +9,9 @@ use crate::harness::{RUNNER_NAMESPACE, until};
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-pub async fn scenarios(stage: &Stage) {
-    tokio::join!(
-        no_placeholder_of_a_burst_that_fits_is_ever_unschedulable(stage),
-        a_workflow_pod_that_cannot_start_leaves_its_node_open(stage),
-        a_runner_that_has_ended_holds_up_no_other(stage),
-        a_job_starts_on_a_node_that_is_being_drained(stage),
-        only_protecting_annotations_follow_the_job(stage),
-        jobs_on_a_full_node_keep_their_capacity_from_a_queue(stage),
-    );
-}
-
-async fn no_placeholder_of_a_burst_that_fits_is_ever_unschedulable(stage: &Stage) {
+#[tokio::test]
+async fn no_placeholder_of_a_burst_that_fits_is_ever_unschedulable() {
+    let stage = &Stage::start().await;
     stage.large_pool("burst", |_| {}).await;
     let start = async |number| {
         let runner = stage.runner(&format!("burst-{number}"), "burst").await;
@@ -33,7 +24,9 @@ async fn no_placeholder_of_a_burst_that_fits_is_ever_unschedulable(stage: &Stage
     }
 }
 
-async fn a_workflow_pod_that_cannot_start_leaves_its_node_open(stage: &Stage) {
+#[tokio::test]
+async fn a_workflow_pod_that_cannot_start_leaves_its_node_open() {
+    let stage = &Stage::start().await;
     stage.large_pool("stuck", |_| {}).await;
     let runner = stage.started(stage.runner("stuck", "stuck").await).await;
     let mut pod = workflow_pod(&runner, ARRIVALS[1]);
@@ -49,7 +42,9 @@ async fn a_workflow_pod_that_cannot_start_leaves_its_node_open(stage: &Stage) {
     stage.wait_until_held("stuck", 2000).await;
 }
 
-async fn a_runner_that_has_ended_holds_up_no_other(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_that_has_ended_holds_up_no_other() {
+    let stage = &Stage::start().await;
     stage.large_pool("ended", |_| {}).await;
     let runner = stage.started(stage.runner("ended", "ended").await).await;
     let done = json!({"status": {"phase": "Succeeded"}});
@@ -62,7 +57,9 @@ async fn a_runner_that_has_ended_holds_up_no_other(stage: &Stage) {
     stage.wait_until_held("ended", 1000).await;
 }
 
-async fn a_job_starts_on_a_node_that_is_being_drained(stage: &Stage) {
+#[tokio::test]
+async fn a_job_starts_on_a_node_that_is_being_drained() {
+    let stage = &Stage::start().await;
     stage.pool("drain").await;
     let runner = stage.started(stage.runner("drain", "drain").await).await;
     let taints = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"]
@@ -77,7 +74,9 @@ async fn a_job_starts_on_a_node_that_is_being_drained(stage: &Stage) {
     stage.hand_over(&runner, &pod).await;
 }
 
-async fn only_protecting_annotations_follow_the_job(stage: &Stage) {
+#[tokio::test]
+async fn only_protecting_annotations_follow_the_job() {
+    let stage = &Stage::start().await;
     for (name, evictable, expected) in [
         ("kept", "false", json!("false")),
         ("free", "true", Value::Null),
@@ -97,7 +96,9 @@ async fn only_protecting_annotations_follow_the_job(stage: &Stage) {
 }
 
 /// Each pod here must preempt a placeholder, perhaps a neighbour's, while another waits to take what is freed.
-async fn jobs_on_a_full_node_keep_their_capacity_from_a_queue(stage: &Stage) {
+#[tokio::test]
+async fn jobs_on_a_full_node_keep_their_capacity_from_a_queue() {
+    let stage = &Stage::start().await;
     stage.save_rule("full", "1", |_| {}).await;
     stage
         .add_node("full", "full", &json!({"cpu": "4500m"}))

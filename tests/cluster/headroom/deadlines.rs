@@ -5,7 +5,15 @@ use serde_json::{Value, json};
 use super::{new_runner, node_of, stage::Stage};
 use crate::harness::{RUNNER_NAMESPACE, Runner};
 
-pub struct Waiting {
+/// These share a test because each waits out the same real minute.
+#[tokio::test]
+async fn each_wait_ends_at_its_deadline_but_that_for_a_volume() {
+    let stage = Stage::start().await;
+    let waiting = Box::pin(begin(&stage)).await;
+    Box::pin(conclude(&stage, waiting)).await;
+}
+
+struct Waiting {
     slow: Runner,
     stranded: Runner,
     rival: Runner,
@@ -21,7 +29,7 @@ async fn with_claim(stage: &Stage, name: &str, cpu: &str) -> Runner {
     runner
 }
 
-pub async fn begin(stage: &Stage) -> Waiting {
+async fn begin(stage: &Stage) -> Waiting {
     // Nobody provisions this class. The node fits two runners and their jobs exactly.
     let storage = format!(
         "
@@ -62,7 +70,7 @@ spec: {{storageClassName: slow, accessModes: [ReadWriteOnce], resources: {{reque
     }
 }
 
-pub async fn conclude(stage: &Stage, waiting: Waiting) {
+async fn conclude(stage: &Stage, waiting: Waiting) {
     for (mut runner, cause) in [
         (waiting.refused, "RuntimeClass"),
         (waiting.disputed, "nodeSelector pool"),

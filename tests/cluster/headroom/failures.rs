@@ -3,36 +3,15 @@
 use serde_json::json;
 
 use super::{
-    ARRIVALS, PLACEHOLDERS, STATE, deadlines, node_of, placeholder_name,
+    ARRIVALS, PLACEHOLDERS, STATE, node_of, placeholder_name,
     stage::{Stage, ordinary_pod},
     workflow_pod,
 };
 use crate::harness::{NAMESPACE, RUNNER_NAMESPACE, Run, until};
 
 #[tokio::test]
-async fn no_failure_leaves_a_runner_waiting_without_a_word() {
-    let stage = Stage::start().await;
-    // These take a minute, in which the others run.
-    let waiting = Box::pin(deadlines::begin(&stage)).await;
-    tokio::join!(
-        a_placeholder_that_an_ordinary_pod_preempts_is_replaced(&stage),
-        a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere(&stage),
-        a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt(&stage),
-        a_runner_waits_for_a_node_and_is_told_todays_cause(&stage),
-        removing_the_rule_lets_runners_go(&stage),
-        no_runner_is_gated_where_none_would_be_let_go(&stage),
-    );
-    Box::pin(deadlines::conclude(&stage, waiting)).await;
-    a_placeholder_that_cannot_be_created_is_tried_again(&stage).await;
-    a_runner_starts_though_its_placeholder_cannot_be_resized(&stage).await;
-    a_placeholder_uses_none_of_the_runners_quota(&stage).await;
-    Box::pin(runners_start_while_podtailor_is_down_and_it_catches_up(
-        &stage,
-    ))
-    .await;
-}
-
-async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced(stage: &Stage) {
+async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced() {
+    let stage = &Stage::start().await;
     stage.pool("lost").await;
     let runner = stage.started(stage.runner("lost", "lost").await).await;
     stage.wait_until_held("lost", 1000).await;
@@ -67,7 +46,9 @@ async fn a_placeholder_that_an_ordinary_pod_preempts_is_replaced(stage: &Stage) 
     stage.wait_for_no_placeholder(&next).await;
 }
 
-async fn a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere() {
+    let stage = &Stage::start().await;
     stage.save_rule("slot", "1", |_| {}).await;
     stage
         .add_node("slot", "slot", &json!({"cpu": "64", "pods": "1"}))
@@ -93,7 +74,9 @@ async fn a_runner_that_takes_the_last_pod_slot_is_made_again_elsewhere(stage: &S
     assert_eq!(node_of(&stage.started(again).await.pod), Some("slot-2"));
 }
 
-async fn a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt(stage: &Stage) {
+#[tokio::test]
+async fn a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt() {
+    let stage = &Stage::start().await;
     stage.pool("meek").await;
     let classes = [
         ("polite", 0, "Never"),
@@ -110,7 +93,9 @@ async fn a_placeholder_is_removed_for_a_workflow_pod_that_cannot_preempt(stage: 
     }
 }
 
-async fn a_runner_waits_for_a_node_and_is_told_todays_cause(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_waits_for_a_node_and_is_told_todays_cause() {
+    let stage = &Stage::start().await;
     stage.pool("scarce").await;
     stage.save_rule("scarce", "3", |_| {}).await;
     let cordon = async |is_on: bool| {
@@ -144,7 +129,9 @@ async fn a_runner_waits_for_a_node_and_is_told_todays_cause(stage: &Stage) {
     );
 }
 
-async fn removing_the_rule_lets_runners_go(stage: &Stage) {
+#[tokio::test]
+async fn removing_the_rule_lets_runners_go() {
+    let stage = &Stage::start().await;
     stage.pool("removed").await;
     let held = stage
         .started(stage.runner("removed-1", "removed").await)
@@ -166,7 +153,9 @@ async fn removing_the_rule_lets_runners_go(stage: &Stage) {
     }
 }
 
-async fn no_runner_is_gated_where_none_would_be_let_go(stage: &Stage) {
+#[tokio::test]
+async fn no_runner_is_gated_where_none_would_be_let_go() {
+    let stage = &Stage::start().await;
     stage.save_rule("outside", "1", |_| {}).await;
     stage.cluster.add_namespace("unlisted").await;
     let mut pod = ordinary_pod("outside", "unlisted", "outside", "1");
@@ -183,7 +172,9 @@ async fn no_runner_is_gated_where_none_would_be_let_go(stage: &Stage) {
     );
 }
 
-async fn a_placeholder_that_cannot_be_created_is_tried_again(stage: &Stage) {
+#[tokio::test]
+async fn a_placeholder_that_cannot_be_created_is_tried_again() {
+    let stage = &Stage::start().await;
     stage.pool("refused").await;
     stage.set_quota(PLACEHOLDERS, "pods", "0").await;
     let runner = stage.runner("refused", "refused").await;
@@ -198,7 +189,9 @@ async fn a_placeholder_that_cannot_be_created_is_tried_again(stage: &Stage) {
     stage.started(runner).await;
 }
 
-async fn a_runner_starts_though_its_placeholder_cannot_be_resized(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_starts_though_its_placeholder_cannot_be_resized() {
+    let stage = &Stage::start().await;
     stage.pool("rigid").await;
     let granted = stage.cluster.get("Role", PLACEHOLDERS, PLACEHOLDERS).await["rules"].take();
     let grant = async |rules| {
@@ -228,7 +221,9 @@ async fn a_runner_starts_though_its_placeholder_cannot_be_resized(stage: &Stage)
     grant(granted).await;
 }
 
-async fn a_placeholder_uses_none_of_the_runners_quota(stage: &Stage) {
+#[tokio::test]
+async fn a_placeholder_uses_none_of_the_runners_quota() {
+    let stage = &Stage::start().await;
     stage.pool("quota").await;
     stage
         .set_quota(RUNNER_NAMESPACE, "requests.cpu", "1500m")
@@ -243,7 +238,9 @@ async fn a_placeholder_uses_none_of_the_runners_quota(stage: &Stage) {
         .await;
 }
 
-async fn runners_start_while_podtailor_is_down_and_it_catches_up(stage: &Stage) {
+#[tokio::test]
+async fn runners_start_while_podtailor_is_down_and_it_catches_up() {
+    let stage = &Stage::start().await;
     stage.pool("down").await;
     stage.add_node("down-2", "down", &json!({"cpu": "2"})).await;
     let robbed = stage.started(stage.runner("robbed", "down").await).await;
@@ -263,7 +260,10 @@ async fn runners_start_while_podtailor_is_down_and_it_catches_up(stage: &Stage) 
         .args(["ungate", "--runner-namespace", RUNNER_NAMESPACE])
         .run()
         .await;
-    assert_eq!(said.trim(), "arc-runners: removed the scheduling gate from 1 runner");
+    assert_eq!(
+        said.trim(),
+        "arc-runners: removed the scheduling gate from 1 runner"
+    );
     waiting.wait_for_node().await;
     waiting.finish().await;
 

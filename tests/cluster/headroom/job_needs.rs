@@ -9,19 +9,6 @@ use super::{
 };
 use crate::harness::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, eventually, node, replace_claims, until};
 
-pub async fn scenarios(stage: &Stage) {
-    tokio::join!(
-        a_runner_follows_its_placeholder_to_a_tainted_gpu_node(stage),
-        the_rules_runtime_class_picks_the_node(stage),
-        two_jobs_with_one_service_share_a_node(stage),
-        a_pods_own_anti_affinity_does_not_delay_it(stage),
-        a_workflow_pod_may_be_in_another_namespace(stage),
-        a_placeholder_shrinks_where_limits_are_set_to_requests(stage),
-        a_runner_keeps_its_own_constraints(stage),
-        a_job_that_outgrows_its_room_is_warned(stage),
-    );
-}
-
 async fn add_tainted_node(stage: &Stage, name: &str, labels: &Value, taint: &str) {
     let mut node = node(name, labels, &json!({"acme.io/gpu": "1"}));
     node["spec"]["taints"] = json!([{"key": taint, "effect": "NoSchedule"}]);
@@ -29,7 +16,9 @@ async fn add_tainted_node(stage: &Stage, name: &str, labels: &Value, taint: &str
 }
 
 /// No rule names the taint. The API server lets any pod that asks for the device tolerate it.
-async fn a_runner_follows_its_placeholder_to_a_tainted_gpu_node(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_follows_its_placeholder_to_a_tainted_gpu_node() {
+    let stage = &Stage::start().await;
     let ask_for_gpu = |rule: &mut Value| {
         rule["headroom"]["requests"]["acme.io/gpu"] = 1.into();
         let job = &mut rule["mutate"]["patchStrategicMerge"]["spec"]["containers"][0];
@@ -43,7 +32,9 @@ async fn a_runner_follows_its_placeholder_to_a_tainted_gpu_node(stage: &Stage) {
     stage.wait_until_held("gpu", 0).await;
 }
 
-async fn the_rules_runtime_class_picks_the_node(stage: &Stage) {
+#[tokio::test]
+async fn the_rules_runtime_class_picks_the_node() {
+    let stage = &Stage::start().await;
     let class = json!({
         "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "sandbox"},
         "handler": "sandbox",
@@ -65,7 +56,9 @@ async fn the_rules_runtime_class_picks_the_node(stage: &Stage) {
     stage.hand_over(&runner, &pod).await;
 }
 
-async fn two_jobs_with_one_service_share_a_node(stage: &Stage) {
+#[tokio::test]
+async fn two_jobs_with_one_service_share_a_node() {
+    let stage = &Stage::start().await;
     stage.large_pool("ports", |_| {}).await;
     for name in ["ports-1", "ports-2"] {
         let runner = stage.started(stage.runner(name, "ports").await).await;
@@ -78,7 +71,9 @@ async fn two_jobs_with_one_service_share_a_node(stage: &Stage) {
 }
 
 /// The scheduler wakes a pod only when another goes that matched all of its terms, so podtailor may add none.
-async fn a_pods_own_anti_affinity_does_not_delay_it(stage: &Stage) {
+#[tokio::test]
+async fn a_pods_own_anti_affinity_does_not_delay_it() {
+    let stage = &Stage::start().await;
     let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
         {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "database"}}},
     ]}});
@@ -98,7 +93,9 @@ async fn a_pods_own_anti_affinity_does_not_delay_it(stage: &Stage) {
     }
 }
 
-async fn a_workflow_pod_may_be_in_another_namespace(stage: &Stage) {
+#[tokio::test]
+async fn a_workflow_pod_may_be_in_another_namespace() {
+    let stage = &Stage::start().await;
     stage.pool("away").await;
     stage.cluster.add_runner_namespace("jobs").await;
     let account =
@@ -119,7 +116,9 @@ async fn a_workflow_pod_may_be_in_another_namespace(stage: &Stage) {
     stage.wait_until_held("away", 0).await;
 }
 
-async fn a_placeholder_shrinks_where_limits_are_set_to_requests(stage: &Stage) {
+#[tokio::test]
+async fn a_placeholder_shrinks_where_limits_are_set_to_requests() {
+    let stage = &Stage::start().await;
     let policy = r#"
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
@@ -184,7 +183,9 @@ spec: {policyName: guaranteed}
 }
 
 /// Its node affinity, its wish to be alone, and another party's gate. The rule brings metadata.
-async fn a_runner_keeps_its_own_constraints(stage: &Stage) {
+#[tokio::test]
+async fn a_runner_keeps_its_own_constraints() {
+    let stage = &Stage::start().await;
     let metadata = json!({"annotations": {"karpenter.sh/do-not-disrupt": "true"}});
     stage
         .save_rule("own", "1", |rule| rule["headroom"]["metadata"] = metadata)
@@ -230,7 +231,9 @@ async fn a_runner_keeps_its_own_constraints(stage: &Stage) {
     assert_eq!(nodes, ["own-1", "own-2"]);
 }
 
-async fn a_job_that_outgrows_its_room_is_warned(stage: &Stage) {
+#[tokio::test]
+async fn a_job_that_outgrows_its_room_is_warned() {
+    let stage = &Stage::start().await;
     stage.pool("greedy").await;
     stage
         .save_rule("greedy", "1", |rule| {

@@ -1,4 +1,4 @@
-//! A cluster that many scenarios share. Each has a scale set, a rule and a pool of nodes, all of one name.
+//! A cluster for one scenario. A scale set, its rule and its pool of nodes all have one name.
 
 use serde_json::{Value, json};
 
