@@ -2,7 +2,7 @@
 
 mod busy_runners;
 mod events;
-mod observer;
+pub mod observer;
 mod real_pods;
 mod recovery;
 

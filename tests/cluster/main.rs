@@ -10,6 +10,7 @@ mod caches;
 mod callers;
 mod certificates;
 mod doctor;
+mod everything;
 mod examples;
 mod facts;
 mod guard_rails;
