@@ -1,4 +1,5 @@
-//! The commands. Each exits with 0 if all is well, 1 if the input is wrong or a check failed, and 2 on bad usage.
+//! The commands. Each exits with 0 if all is well, 1 if the input is wrong or a check failed, 2 on bad usage,
+//! and 141 if its output was closed before it finished.
 
 mod apply;
 mod check;
@@ -22,6 +23,9 @@ use crate::{
 };
 use anstream::eprintln;
 use clap::{CommandFactory, Parser, Subcommand};
+
+/// The status that a shell reports for other programs whose reader has gone, as in `| head`.
+const KILLED_BY_SIGPIPE: u8 = 141;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -69,19 +73,16 @@ pub fn run() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        // As in `podtailor schema | head`.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if error.chain().any(is_broken_pipe) => ExitCode::from(KILLED_BY_SIGPIPE),
         Err(error) => {
             eprintln!("{}", render::severities(&format!("error: {error:#}")));
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 impl Command {

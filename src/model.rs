@@ -5,6 +5,7 @@ pub mod context;
 pub mod digest;
 pub mod facts;
 pub mod history;
+pub mod image;
 pub mod names;
 pub mod pod;
 pub mod quantity;

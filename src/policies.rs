@@ -1,6 +1,7 @@
 //! Other projects' policy languages, each with its own semantics.
 
 pub mod admission;
+mod json_patch;
 pub mod kyverno;
 mod match_conditions;
 mod pointer;

@@ -222,3 +222,113 @@ fn the_committed_schema_is_current() {
         run("podtailor schema", &[]).stdout == fs::read_to_string("rules.schema.json").unwrap();
     assert!(is_current, "run: cargo run -- schema > rules.schema.json");
 }
+
+#[test]
+fn every_kind_of_file_is_read_as_utf_16_and_invalid_bytes_are_named() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("input.yaml");
+    let read = |path| fs::read_to_string(path).unwrap();
+    let runs = "time;job;peak_memory_bytes;static_request_bytes\n2025-06-20T09:12:46Z;café;5;7\n";
+    for (command, text) in [
+        ("check FILE", read("examples/gpu.yaml")),
+        (
+            "import FILE --scale-set a",
+            read("tests/hook-templates/bare.yaml"),
+        ),
+        (
+            "apply --rules examples/gpu.yaml - < FILE",
+            read("tests/recordings/hooks-0.7.0-workflow.json"),
+        ),
+        ("sizes -o csv --backtest FILE", runs.to_owned()),
+    ] {
+        let line = format!("podtailor {command}").replace("FILE", path.to_str().unwrap());
+        let run_on = |bytes: &[u8]| {
+            fs::write(&path, bytes).unwrap();
+            run(&line, &[])
+        };
+        let plain = run_on(text.as_bytes());
+        assert_eq!(plain.code, 0, "{command}: {}", plain.stderr);
+        let marked = format!("\u{feff}{text}");
+        assert_eq!(run_on(marked.as_bytes()).stdout, plain.stdout, "{command}");
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<_> = marked.encode_utf16().flat_map(order).collect();
+            assert_eq!(run_on(&bytes).stdout, plain.stdout, "{command}");
+            assert!(
+                run_on(&bytes[..bytes.len() - 1])
+                    .stderr
+                    .contains("not valid UTF-16")
+            );
+        }
+        let latin = run_on(&[text.as_bytes(), b"# caf\xe9\n"].concat());
+        assert_eq!(latin.code, 1, "{command}");
+        assert!(latin.stderr.contains("not valid UTF-8"), "{}", latin.stderr);
+        assert!(command.contains('<') || latin.stderr.contains("input.yaml"));
+    }
+}
+
+#[test]
+fn a_command_whose_output_is_closed_exits_with_141() {
+    for line in [
+        "schema",
+        "completions bash",
+        "check examples/gpu.yaml",
+        "test examples",
+        "apply --rules examples/gpu.yaml workflow-0.8",
+        "import tests/hook-templates/bare.yaml --scale-set a",
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_podtailor"));
+        let ran = command
+            .args(line.split(' '))
+            .stdout(closed)
+            .output()
+            .unwrap();
+        assert_eq!(ran.status.code(), Some(141), "{line}: {ran:?}");
+    }
+}
+
+#[test]
+fn cel_and_kyverno_both_match_as_go_does() {
+    for (pattern, text, expected) in [
+        ("^[a&&b]+$", "a&b", true),
+        (r"\bcaf\b", "café", true),
+        (r"caf\B", "café", false),
+        ("^[+--]+$", "+,-", true),
+        ("^[a~~[]+$", "a~[", true),
+        (r"^[^]\d-z]$", "-", false),
+        (r"^[\x41-\x43[:digit:]]+$", "B7", true),
+        (r"^\Qa.\E{x}\<$", "a.{x}<", true),
+        (r"^\pL\p{Greek}\W$", "éαé", true),
+    ] {
+        let label =
+            |value| serde_json::json!({"patchStrategicMerge": {"metadata": {"labels": value}}});
+        let cel = format!("${{{{ string('{text}'.matches(r'{pattern}')) }}}}");
+        let kyverno = "{{ to_string(regex_match(pattern, text)) }}";
+        let rules = serde_json::json!({"rules": [{"name": "cel", "mutate": label(serde_json::json!({"cel": cel}))}]});
+        let policy = serde_json::json!({
+            "apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "kyverno"},
+            "spec": {"rules": [{
+                "name": "a",
+                "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+                "context": [
+                    {"name": "pattern", "variable": {"value": pattern}},
+                    {"name": "text", "variable": {"value": text}},
+                ],
+                "mutate": label(serde_json::json!({"kyverno": kyverno})),
+            }]},
+        });
+        let ran = run(
+            "podtailor apply --rules TMP/rules.yaml workflow-0.8 -o json",
+            &[("rules.yaml", &format!("{rules}\n---\n{policy}"))],
+        );
+        assert_eq!(ran.code, 0, "{pattern}: {}", ran.stderr);
+        let pod: Value = serde_json::from_str(&ran.stdout).unwrap();
+        for dialect in ["cel", "kyverno"] {
+            assert_eq!(
+                pod["metadata"]["labels"][dialect],
+                expected.to_string(),
+                "{dialect}: {pattern}"
+            );
+        }
+    }
+}

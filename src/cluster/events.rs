@@ -19,13 +19,13 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tracing::warn;
 
 use self::lasting::Lasting;
 use super::client::{explain, is_transient};
+use crate::model::digest::Digest;
 use crate::runtime::Tasks;
 
 /// Beyond this many unwritten Events, new ones are dropped. The log has them all the same.
@@ -163,14 +163,13 @@ fn event(
     occasion: &Value,
 ) -> Event {
     let identity = json!([about.uid, about.resource_version, reason, message, occasion]);
-    let hash = digest(&SHA256, identity.to_string().as_bytes());
-    let suffix = (hash.as_ref().first_chunk()).map_or(0, |bytes| u64::from_be_bytes(*bytes));
+    let suffix = Digest::of(&identity.to_string());
     let name = about.name.as_deref().unwrap_or_default();
     let prefix = name[..name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches(['.', '-']);
     let now = Some(Time(Timestamp::now()));
     Event {
         metadata: ObjectMeta {
-            name: Some(format!("{prefix}.{suffix:016x}")),
+            name: Some(format!("{prefix}.{suffix}")),
             namespace: about.namespace.clone(),
             ..ObjectMeta::default()
         },

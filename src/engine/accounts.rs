@@ -46,7 +46,7 @@ impl Accounts {
         }
     }
 
-    /// A quick attempt that ran out has no result. A full one has, in which rules failed.
+    /// Returns [`Need::Time`] if the small budget ran out. Under the full budget, the rule fails instead.
     pub fn confirm(&self) -> Result<(), Need> {
         if self.ran_out && self.limits != Limits::ADMISSION {
             return Err(Need::Time);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{model::pod, patch::writes::Writes, text::json::Json};
 
-/// What the next rule must find done. `mark` is where the last rule's writes begin.
+/// Repairs that run after each rule. `mark` is where the last rule's writes begin.
 pub fn after_rule(pod: &mut Value, writes: &Writes, mark: usize) {
     service_account::align_spellings(pod, writes, mark);
 }

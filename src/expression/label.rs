@@ -1,6 +1,6 @@
 //! `labelValue()`: any text as a valid label value.
 
-use ring::digest::{SHA256, digest};
+use crate::model::digest::Digest;
 
 /// Kubernetes' limit on a label's value.
 const MAX_LENGTH: usize = 63;
@@ -30,8 +30,5 @@ pub fn label_value(text: &str) -> String {
 
 /// The first eight hexadecimal digits of the text's SHA-256.
 fn short_hash(text: &str) -> String {
-    let hash = digest(&SHA256, text.as_bytes());
-    let leading = hash.as_ref().iter().take(4);
-    let number = leading.fold(0_u32, |number, byte| number << 8 | u32::from(*byte));
-    format!("{number:08x}")
+    format!("{:08x}", Digest::of(text).0 >> 32)
 }

@@ -3,7 +3,6 @@
 //! A pattern is a string literal, compiled at load. So a pod's text never becomes a pattern, and
 //! no admission waits for one to compile.
 
-pub mod caseless;
 mod groups;
 
 use std::any::Any;
@@ -12,11 +11,11 @@ use std::sync::Arc;
 use cel::common::types::{CelBool, CelInt, CelString, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{Context, DeclarationError, Env, ExecutionError};
-use regex_automata::nfa::thompson::{self, WhichCaptures, pikevm::PikeVM};
-use regex_automata::util::syntax;
+use regex_automata::nfa::thompson::pikevm::PikeVM;
 
 use super::error::{CompileError, one_line};
 use super::functions::{Arguments, Outcome, any, cast, unpack};
+use super::go_regex::{self, caseless};
 use super::{budget, json};
 use crate::model;
 
@@ -32,10 +31,6 @@ pub const FUNCTIONS: [&str; 6] = [
 
 /// Of one compiled pattern.
 const MAX_BYTES: usize = 128 << 10;
-
-/// What it takes to compile each state, and to visit it for one byte of text.
-const STEPS_TO_COMPILE: usize = 300;
-const STEPS_TO_VISIT: usize = 4;
 
 /// The regex compiler recurses on groups, classes and repetitions.
 const MAX_NESTING: u32 = 24;
@@ -96,71 +91,31 @@ impl Pattern {
             let source = one_line(source);
             CompileError::new(format!("cannot use the pattern `{source}`: {problem}"))
         };
-        let limits = thompson::Config::new()
-            .nfa_size_limit(Some(MAX_BYTES))
-            .which_captures(if reads_groups {
-                WhichCaptures::All
-            } else {
-                WhichCaptures::Implicit
-            });
-        let translated = with_ascii_classes(source);
-        model::budget::spend(caseless::steps(&translated))?;
-        let built = PikeVM::builder()
-            .syntax(syntax::Config::new().nest_limit(MAX_NESTING))
-            .thompson(limits)
-            .build(&translated);
-        let regex = built.map_err(|error| match std::error::Error::source(&error) {
+        let options = go_regex::Options {
+            max_bytes: MAX_BYTES,
+            max_nesting: MAX_NESTING,
+            reads_groups,
+        };
+        model::budget::spend(go_regex::steps_to_parse(source))?;
+        let built = options.compile(source);
+        model::budget::spend(options.steps_to_compile(built.as_ref().ok()))?;
+        let regex = built.map_err(|error| match std::error::Error::source(&*error) {
             Some(cause) => {
                 let report = cause.to_string();
                 let verdict = report.lines().last().unwrap_or_default();
                 problem(verdict.trim_start_matches("error: "))
             }
             None => problem("it is too large").with_help("use smaller counts in `{ }`"),
-        });
-        let states = regex
-            .as_ref()
-            .map_or(MAX_BYTES / 32, |regex| regex.get_nfa().states().len());
-        model::budget::spend(STEPS_TO_COMPILE * states)?;
-        let regex = regex?;
+        })?;
         model::budget::keep(regex.get_nfa().memory_usage())?;
         Ok(Self(Arc::new(regex)))
     }
 
-    /// At worst, a search visits every state for every byte.
     fn charge_for_search(&self, bytes: usize) -> Result<(), ExecutionError> {
-        let nfa = self.0.get_nfa();
-        // Each visit copies the positions of all groups.
-        let groups = nfa.group_info().all_group_len();
-        let visits = (nfa.states().len() * groups).saturating_mul(bytes + 1);
-        budget::charge(visits / 2)?;
-        model::budget::spend(visits * STEPS_TO_VISIT).ok();
+        budget::charge(go_regex::steps_per_byte(&self.0).saturating_mul(bytes + 1) / 8)?;
+        model::budget::spend(go_regex::steps_to_search(&self.0, bytes)).ok();
         budget::charge(0)
     }
-}
-
-/// In RE2, which CEL specifies, `\w` and its kin are ASCII. The regex crate's are Unicode, and
-/// hundreds of times the size.
-fn with_ascii_classes(source: &str) -> String {
-    let mut translated = String::new();
-    let mut chars = source.chars();
-    while let Some(c) = chars.next() {
-        if c != '\\' {
-            translated.push(c);
-            continue;
-        }
-        match chars.next() {
-            Some('d') => translated.push_str("[0-9]"),
-            Some('D') => translated.push_str("[^0-9]"),
-            Some('w') => translated.push_str("[[:word:]]"),
-            Some('W') => translated.push_str("[^[:word:]]"),
-            Some('s') => translated.push_str(r"[\t\n\f\r ]"),
-            Some('S') => translated.push_str(r"[^\t\n\f\r ]"),
-            Some('b') => translated.push_str(r"(?-u:\b)"),
-            Some('B') => translated.push_str(r"(?-u:\B)"),
-            other => translated.extend(std::iter::once(c).chain(other)),
-        }
-    }
-    translated
 }
 
 impl Val for Pattern {

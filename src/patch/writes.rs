@@ -9,7 +9,10 @@ use json_patch::jsonptr::Token;
 use serde_json::Value;
 
 use super::diff;
-use crate::{model::budget, text::json::Json};
+use crate::{
+    model::budget,
+    text::json::{Json, pointer_key},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Writes(RefCell<Log>);
@@ -64,7 +67,7 @@ pub fn overlap(one: &str, other: &str) -> bool {
 /// The value at `path` in `pod`, or null.
 pub fn value_at<'a>(pod: &'a Value, path: &str) -> &'a Value {
     path.split('/').skip(1).fold(pod, |value, token| {
-        let key = token.replace("~1", "/").replace("~0", "~");
+        let key = pointer_key(token);
         let is_named = |entry: &&Value| match diff::identity(entry) {
             Value::Number(number) => number.to_string() == key,
             name => name == key.as_str(),
@@ -184,7 +187,7 @@ impl Writes {
     pub fn note_pointer(&self, pod: &Value, pointer: &str) {
         let (mut value, mut levels) = (pod, Vec::new());
         for token in pointer.split('/').skip(1) {
-            let key = token.replace("~1", "/").replace("~0", "~");
+            let key = pointer_key(token);
             if let Value::Array(items) = value {
                 let item = key.parse().map_or(items.last(), |at: usize| items.get(at));
                 value = item.unwrap_or(&Value::Null);

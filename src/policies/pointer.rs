@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::text::json;
+
 /// A Pod is about 12 deep. Every walk over a value recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 64;
 
@@ -12,11 +14,7 @@ pub fn parse(pointer: &Value) -> Option<Path> {
     let steps = pointer.as_str()?.strip_prefix('/')?.split('/');
     // One step too many is enough to be refused.
     let steps = steps.take(2 * MAX_DEPTH);
-    Some(
-        steps
-            .map(|step| step.replace("~1", "/").replace("~0", "~"))
-            .collect(),
-    )
+    Some(steps.map(json::pointer_key).collect())
 }
 
 /// The place that a step names among so many places.

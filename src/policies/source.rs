@@ -1,5 +1,6 @@
 //! A place in a policy document, which knows its JSON Pointer.
 
+use json_patch::jsonptr::Token;
 use serde_json::Value;
 
 use crate::{
@@ -79,7 +80,7 @@ impl<'a> Source<'a> {
         let mut pointer = self.pointer.clone();
         if self.value.get(key).is_some() && key.len() <= MAX_POINTED_KEY {
             pointer.push('/');
-            pointer.push_str(&key.replace('~', "~0").replace('/', "~1"));
+            pointer.push_str(Token::new(key).encoded());
         }
         Self {
             value: &self.value[key],

@@ -29,14 +29,7 @@ pub struct File {
 impl File {
     /// `-` is standard input.
     pub fn read(path: &Path) -> Self {
-        // One byte past the limit is enough for the parser to refuse it.
-        let bounded =
-            |reader: &mut dyn Read| io::read_to_string(reader.take(yaml::MAX_BYTES as u64 + 1));
-        let content = if path == Path::new("-") {
-            bounded(&mut io::stdin())
-        } else {
-            fs::File::open(path).and_then(|mut file| bounded(&mut file))
-        };
+        let content = read_text(path, yaml::MAX_BYTES);
         Self {
             path: path.to_owned(),
             content: content.map_err(|error| error.to_string()),
@@ -58,6 +51,26 @@ impl File {
             .as_deref()
             .map_err(|cause| Box::new(unreadable(cause)))
     }
+}
+
+/// The text of a file, or of standard input for `-`. It is UTF-8 unless a BOM says UTF-16.
+pub fn read_text(path: &Path, max_bytes: usize) -> io::Result<String> {
+    let reader: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(fs::File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    if reader.take(max_bytes as u64 + 1).read_to_end(&mut bytes)? > max_bytes {
+        let message = format!("it is larger than the limit of {} MiB", max_bytes >> 20);
+        return Err(io::Error::other(message));
+    }
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let message = format!("it is not valid {}; save it as UTF-8", encoding.name());
+        return Err(io::Error::other(message));
+    }
+    Ok(text.into_owned())
 }
 
 /// Each path that is a file, and the YAML and JSON files under each that is a folder, by name.

@@ -36,26 +36,26 @@ impl Pauses {
     }
 }
 
-/// Pauses that are owed. None is taken until they add up to more than the credit, and idle time pays them off.
+/// A token bucket, measured in time. It holds at most `credit`, and refills as time passes.
 #[derive(Debug)]
 pub struct TokenBucket {
     credit: Duration,
-    paid_off: Instant,
+    full_at: Instant,
 }
 
 impl TokenBucket {
     pub fn new(credit: Duration) -> Self {
         Self {
             credit,
-            paid_off: Instant::now(),
+            full_at: Instant::now(),
         }
     }
 
-    /// Owes one more pause, and returns how long to wait now.
+    /// Takes `pause` from the bucket, and returns how long the caller must wait.
     pub fn add(&mut self, pause: Duration) -> Duration {
         let now = Instant::now();
-        self.paid_off = self.paid_off.max(now) + pause;
-        (self.paid_off - now).saturating_sub(self.credit)
+        self.full_at = self.full_at.max(now) + pause;
+        (self.full_at - now).saturating_sub(self.credit)
     }
 }
 
@@ -63,7 +63,7 @@ impl TokenBucket {
 #[derive(Debug)]
 pub struct RateLimit {
     interval: Duration,
-    debt: Mutex<TokenBucket>,
+    bucket: Mutex<TokenBucket>,
 }
 
 impl RateLimit {
@@ -71,12 +71,12 @@ impl RateLimit {
         let interval = Duration::from_secs(1) / per_second.max(1);
         Self {
             interval,
-            debt: Mutex::new(TokenBucket::new(interval * burst.max(1))),
+            bucket: Mutex::new(TokenBucket::new(interval * burst.max(1))),
         }
     }
 
     pub async fn acquire(&self) {
-        let wait = (self.debt.lock()).add(self.interval);
+        let wait = (self.bucket.lock()).add(self.interval);
         if !wait.is_zero() {
             sleep(wait).await;
         }

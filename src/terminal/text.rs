@@ -9,12 +9,14 @@ use anstyle::Style;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
 
 use super::render::{BAD, FAINT, GOOD, NOTE};
 use crate::model::{
     history::Outcome,
     sizing::{Amounts, float},
 };
+use crate::text::json::pointer_key;
 
 pub const STRONG: Style = Style::new().bold();
 /// One long name must not push a table's other columns off the screen.
@@ -71,6 +73,11 @@ pub fn note(text: &str) {
 pub struct Cell(String, Style);
 
 impl Cell {
+    /// A cell that is never cut, for a name that the reader will copy.
+    pub fn whole(text: &str) -> Self {
+        Self(clean(text), Style::new())
+    }
+
     pub fn styled(self, style: Style) -> Self {
         Self(self.0, style)
     }
@@ -94,7 +101,7 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> St
     let rows: Vec<Vec<Cell>> = [headings].into_iter().chain(rows).collect();
     let width = |column: usize| {
         rows.iter()
-            .filter_map(|row| Some(row.get(column)?.0.chars().count()))
+            .filter_map(|row| Some(row.get(column)?.0.width()))
             .max()
     };
     let widths: Vec<_> = (0..).map_while(width).collect();
@@ -103,7 +110,7 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> St
         let mut padding = 0;
         for (Cell(content, style), width) in row.iter().zip(&widths) {
             write!(text, "{:padding$}{style}{content}{style:#}", "").ok();
-            padding = width - content.chars().count() + 2;
+            padding = width - content.width() + 2;
         }
         text.push('\n');
     }
@@ -163,13 +170,8 @@ pub fn amounts(amounts: Amounts) -> String {
 
 /// `/spec/containers/job/image` as `spec.containers.job.image`.
 pub fn path(pointer: &str) -> String {
-    clean(
-        &pointer
-            .trim_start_matches('/')
-            .replace('/', ".")
-            .replace("~1", "/")
-            .replace("~0", "~"),
-    )
+    let steps = pointer.trim_start_matches('/').split('/');
+    clean(&steps.map(pointer_key).collect::<Vec<_>>().join("."))
 }
 
 pub fn value(value: &Value) -> String {

@@ -1,5 +1,6 @@
 //! Forgiving access to raw JSON: what is absent, or of another type, reads as empty.
 
+use json_patch::jsonptr::Token;
 use serde_json::{Map, Value};
 
 pub trait Json {
@@ -74,4 +75,24 @@ impl Json for Value {
             self.unset(key);
         }
     }
+}
+
+/// Deep equality in which `1` is `1.0`.
+pub fn equal(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len() && left.iter().zip(right).all(|(l, r)| equal(l, r))
+        }
+        (Value::Object(left), Value::Object(right)) => {
+            left.keys().eq(right.keys())
+                && left.values().zip(right.values()).all(|(l, r)| equal(l, r))
+        }
+        _ => left == right,
+    }
+}
+
+/// The key that one step of a JSON Pointer names. A step that is wrongly escaped names itself.
+pub fn pointer_key(step: &str) -> String {
+    Token::from_encoded(step).map_or_else(|_| step.to_owned(), |token| token.decoded().into_owned())
 }

@@ -1,9 +1,6 @@
 //! AdmissionReview on the wire. kube's own types lose the uid of a bad object, and write the patch as numbers.
 
-use std::{
-    fmt,
-    io::{self, Write},
-};
+use std::fmt;
 
 use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
@@ -11,10 +8,10 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
+    Deserialize, Deserializer, Serialize,
     de::{IgnoredAny, MapAccess, Visitor},
 };
-use serde_json::{Map, Value, ser::Formatter};
+use serde_json::{Map, Value};
 
 use crate::{patch::diff::Operation, text::json::Json};
 
@@ -26,8 +23,6 @@ const MAX_WARNINGS: usize = 16;
 /// A value takes hundreds of bytes once parsed, so a limit on bytes alone would not bound memory.
 /// The recorded pods have under 1,000.
 const MAX_VALUES: usize = 100_000;
-/// Room for an ordinary patch, and for the answer that holds it.
-const USUAL_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
 struct Review<T> {
@@ -218,7 +213,7 @@ pub struct Answer<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<Bytes>,
+    patch: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
 }
@@ -227,25 +222,6 @@ pub struct Answer<'a> {
 struct Status {
     code: u16,
     message: String,
-}
-
-struct Bytes(Vec<u8>);
-
-impl Serialize for Bytes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
-    }
-}
-
-/// Writes bytes as Go does. As a string, their base64 would be searched for characters to escape.
-struct BytesInBase64;
-
-impl Formatter for BytesInBase64 {
-    fn write_byte_array<W: ?Sized + Write>(&mut self, out: &mut W, bytes: &[u8]) -> io::Result<()> {
-        out.write_all(b"\"")?;
-        out.write_all(BASE64_STANDARD.encode(bytes).as_bytes())?;
-        out.write_all(b"\"")
-    }
 }
 
 impl<'a> Answer<'a> {
@@ -258,11 +234,10 @@ impl<'a> Answer<'a> {
     }
 
     pub fn patch(uid: &'a str, operations: &[Operation<'_>]) -> Self {
-        let mut json = Vec::with_capacity(USUAL_BYTES);
-        match serde_json::to_writer(&mut json, operations) {
-            Ok(()) => Self {
+        match serde_json::to_vec(operations) {
+            Ok(json) => Self {
                 patch_type: Some("JSONPatch"),
-                patch: Some(Bytes(json)),
+                patch: Some(BASE64_STANDARD.encode(json)),
                 ..Self::allow(uid)
             },
             Err(error) => Self::refuse(
@@ -317,10 +292,8 @@ impl<'a> Answer<'a> {
             kind: "AdmissionReview",
             response: self,
         };
-        let mut body = Vec::with_capacity(USUAL_BYTES);
-        let mut serializer = serde_json::Serializer::with_formatter(&mut body, BytesInBase64);
-        match reply.serialize(&mut serializer) {
-            Ok(()) => ([(CONTENT_TYPE, "application/json")], body).into_response(),
+        match serde_json::to_vec(&reply) {
+            Ok(body) => ([(CONTENT_TYPE, "application/json")], body).into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }

@@ -30,7 +30,7 @@ change:
 case: replace needs its path
 rules:
 - mutate: {patchesJson6902: "- {op: replace, path: /spec/hostname, value: ci}"}
-fails: "operation 1 of patchesJson6902: its path is not in the pod"
+fails: "operation 1 of patchesJson6902: its `path` is not in the pod"
 ---
 case: a variable is read as YAML unless it is quoted
 pod: {metadata: {labels: {rank: "7"}}}

@@ -5,10 +5,12 @@
 
 use std::net::Ipv4Addr;
 
-use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::{model::pod, text::json::Json};
+use crate::{
+    model::{digest::Digest, pod},
+    text::json::Json,
+};
 
 /// Binds each host port that has no address of its own to a loopback address made from the pod's name.
 pub fn isolate(pod: &mut Value, namespace: &str) {
@@ -29,8 +31,7 @@ pub fn isolate(pod: &mut Value, namespace: &str) {
 
 /// One of 16 million. It is never in 127.0.0.0/16, where the node's own services listen, nor the broadcast address.
 fn address(namespace: &str, name: &str) -> Ipv4Addr {
-    let hash = digest(&SHA256, format!("{namespace}/{name}").as_bytes());
-    let bytes = hash.as_ref();
+    let bytes = Digest::of(&format!("{namespace}/{name}")).0.to_be_bytes();
     Ipv4Addr::new(127, bytes[0].clamp(1, 254), bytes[1], bytes[2])
 }
 

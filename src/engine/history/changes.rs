@@ -16,7 +16,10 @@ use crate::{
         schema::{POD, Shape},
     },
     rules::Rule,
-    text::{json::Json, yaml::Trail},
+    text::{
+        json::{Json, pointer_key},
+        yaml::Trail,
+    },
 };
 
 /// These only repeat what the record says in its own fields.
@@ -74,7 +77,7 @@ impl<'a> Screen<'a> {
         let (mut place, mut shape, mut field) = (Place::Pod, &*POD, String::new());
         let mut shown = String::new();
         for token in path.split('/').skip(1) {
-            let step = token.replace("~1", "/").replace("~0", "~");
+            let step = pointer_key(token);
             let is_plain = spill != Spill::Names || self.plain.contains(step.as_str());
             let is_shown = match shape {
                 Shape::Struct(_) => true,
@@ -166,6 +169,7 @@ fn compare(
 ) {
     let is_keyed = |list: &Value| list.items().iter().all(Value::is_object);
     match new {
+        _ if old == new => {}
         Value::Object(map) if !map.is_empty() || old.is_object() => {
             diff::pair_fields(
                 old.as_object().unwrap_or(&Map::new()),
@@ -177,8 +181,7 @@ fn compare(
             );
         }
         Value::Array(items) if is_keyed(old) && is_keyed(new) => {
-            let same = diff::same_at_start(old.items(), items);
-            for pair in diff::line_up(&old.items()[same..], &items[same..]) {
+            for pair in diff::line_up(old.items(), items) {
                 let (removed, added) = match pair {
                     Pair::Kept(old, new) => {
                         compare(old, new, &at.key(&name_of(new)), found);
@@ -196,7 +199,6 @@ fn compare(
                 }
             }
         }
-        _ if old == new => {}
         _ => found(at, old, new),
     }
 }

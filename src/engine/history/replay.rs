@@ -24,7 +24,7 @@ use crate::{
         sizing::{Decision, Shard, Sizes},
     },
     rules::{Rule, RuleSet},
-    text::json::Json,
+    text::json::{Json, pointer_key},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -287,7 +287,7 @@ fn may_be_same_path(one: &str, other: &str) -> bool {
 
 fn at_path<'a>(pod: &'a Value, path: &str) -> &'a Value {
     path.split('/').skip(1).fold(pod, |value, step| {
-        let step = step.replace("~1", "/").replace("~0", "~");
+        let step = pointer_key(step);
         match value {
             Value::Array(items) => items
                 .iter()

@@ -2,6 +2,7 @@
 
 use super::{Opaque, Table, boolean, opaque, parsed, string, text};
 use crate::expression::functions::{Arguments, Outcome, failure};
+use crate::model::image::Image;
 
 const DOCKER_HUB: &str = "index.docker.io";
 
@@ -46,14 +47,15 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn of(image: &'a str) -> Option<Self> {
-        let (name, digest) = image.split_once('@').unwrap_or((image, ""));
-        let is_host = |first: &str| first == "localhost" || first.contains(['.', ':']);
-        let (registry, rest) = match name.split_once('/').filter(|(first, _)| is_host(first)) {
-            Some(("docker.io", rest)) => (DOCKER_HUB, rest),
-            Some(split) => split,
-            None => (DOCKER_HUB, name),
-        };
-        let (path, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
+        let Image {
+            registry,
+            path,
+            tag,
+            digest,
+        } = Image::parse(image);
+        let registry = registry
+            .filter(|host| *host != "docker.io")
+            .unwrap_or(DOCKER_HUB);
         let is_made_of = |text: &str, symbols: &str| {
             !text.is_empty()
                 && text
@@ -63,10 +65,11 @@ impl<'a> Parts<'a> {
         let is_sha256 =
             |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
         let is_valid = is_made_of(registry, ".-_:[]")
+            && (registry == "localhost" || registry.contains(['.', ':']))
             && is_made_of(path, "._-/")
             && !path.contains(|c: char| c.is_ascii_uppercase())
-            && is_made_of(tag, "._-")
-            && (name == image || digest.strip_prefix("sha256:").is_some_and(is_sha256));
+            && tag.is_none_or(|tag| is_made_of(tag, "._-"))
+            && digest.is_none_or(|digest| digest.strip_prefix("sha256:").is_some_and(is_sha256));
         let prefix = if registry == DOCKER_HUB && !path.contains('/') {
             "library/"
         } else {
@@ -75,8 +78,8 @@ impl<'a> Parts<'a> {
         is_valid.then(|| Self {
             registry,
             repository: format!("{prefix}{path}"),
-            tag: if digest.is_empty() { tag } else { "" },
-            digest,
+            tag: tag.filter(|_| digest.is_none()).unwrap_or_default(),
+            digest: digest.unwrap_or_default(),
         })
     }
 }

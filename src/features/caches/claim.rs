@@ -100,7 +100,7 @@ impl Trim for Claim {
     const SOURCE: Source = Source::new("claims", "v1", "persistentvolumeclaims")
         .labels("podtailor.dev/cache,app.kubernetes.io/managed-by=podtailor");
 
-    /// Damage reads the safe way: what was once used is no spare, and half a holder still holds.
+    /// If some annotations are missing, this assumes that the claim is used and held.
     fn trim(object: &Value) -> Option<Self> {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let (name, cache) = (pod::name(object), metadata["labels"][CACHE_LABEL].as_str()?);

@@ -1,14 +1,12 @@
 //! `podtailor caches`: the claims of the cache pools, as a table.
 
-use std::{
-    io::{self, Write},
-    iter,
-};
-
 use super::{Claim, Phase};
-use crate::cluster::{
-    client,
-    store::{self, Trim},
+use crate::{
+    cluster::{
+        client,
+        store::{self, Trim},
+    },
+    terminal::text::{self, Cell},
 };
 
 const HEADINGS: [&str; 8] = [
@@ -56,11 +54,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     rows.sort();
     rows.dedup();
     if rows.is_empty() {
-        eprintln!("There are no cache claims.");
-    } else {
-        io::stdout().write_all(table(rows).as_bytes())?;
+        anstream::eprintln!("There are no cache claims.");
+        return Ok(());
     }
-    Ok(())
+    let cells = |row: &[String; 8]| row.iter().map(|text| Cell::whole(text)).collect();
+    text::print(&text::table(&HEADINGS, rows.iter().map(cells)))
 }
 
 fn row(namespace: String, claim: &Claim) -> [String; 8] {
@@ -73,9 +71,7 @@ fn row(namespace: String, claim: &Claim) -> [String; 8] {
         Phase::Bound => "spare",
     };
     let last_used = claim.last_used.map(|time| time.to_string());
-    // A key is any text, and must not steer the terminal.
-    let cell =
-        |text: Option<&String>| text.map_or("-".into(), |text| text.escape_debug().to_string());
+    let cell = |text: Option<&String>| text.map_or("-", String::as_str).to_owned();
     [
         namespace,
         claim.cache.clone(),
@@ -86,20 +82,4 @@ fn row(namespace: String, claim: &Claim) -> [String; 8] {
         cell(claim.holder.as_ref().map(|holder| &holder.name)),
         cell(last_used.as_ref()),
     ]
-}
-
-fn table(rows: Vec<[String; 8]>) -> String {
-    let rows: Vec<_> = iter::once(HEADINGS.map(str::to_owned))
-        .chain(rows)
-        .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..HEADINGS.len()).filter_map(width).collect();
-    let lines = rows.iter().map(|row| {
-        let cells = row.iter().zip(&widths);
-        let cells: Vec<_> = cells
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    });
-    lines.collect()
 }

@@ -1,14 +1,12 @@
 //! The manifest of a placeholder: a pod that does nothing but request capacity.
 
-use std::fmt::Write;
-
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::{pod_affinity, pods::Placeholder};
 use crate::{
     engine::actions::headroom::{self, Plan},
     model::{
+        digest::Digest,
         pod::{self, HOSTNAME_LABEL},
         reservation::{
             HOME, RESERVATION_LABEL, RESIZABLE, SIZE_ANNOTATION, drain_tolerations, runner_share,
@@ -131,12 +129,7 @@ pub fn smallest_size() -> Size {
 fn fingerprint(pod: &Value) -> String {
     let mut sorted = pod.clone();
     sorted.sort_all_objects();
-    let hash = digest(&SHA256, sorted.to_string().as_bytes());
-    let bytes = hash.as_ref().iter().take(8);
-    bytes.fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    Digest::of(&sorted.to_string()).to_string()
 }
 
 fn amounts(size: &Size) -> Value {

@@ -2,26 +2,22 @@
 
 mod table;
 
-use std::{
-    collections::HashMap,
-    fs,
-    io::{self, Read},
-    path::Path,
-};
+use std::{collections::HashMap, io, path::Path};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
 
 use self::table::{Row, Table};
 use crate::{
     model::sizing::{Learnt, MAX_RUNS, MissRate, Run, float},
+    reload::disk,
     terminal::text,
 };
 
 /// A more recent run may still have been running.
 const DELAY: SignedDuration = SignedDuration::from_hours(1);
-const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -30,8 +26,9 @@ pub enum Format {
 }
 
 pub fn run(path: &Path, miss_rate: MissRate, output: Option<Format>) -> anyhow::Result<()> {
-    let bytes = read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let table = Table::parse(bytes)
+    let csv = disk::read_text(path, MAX_FILE_BYTES)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let table = Table::parse(&csv)
         .map_err(|error| anyhow!("{}: {}", path.display(), text::clean(&error.to_string())))?;
     let requests = requests(&table.rows, miss_rate);
     let (learnt, fixed) = (
@@ -68,18 +65,6 @@ pub fn run(path: &Path, miss_rate: MissRate, output: Option<Format>) -> anyhow::
             ))
         }
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let reader: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(fs::File::open(path)?)
-    };
-    let mut bytes = Vec::new();
-    let length = reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(length as u64 <= MAX_FILE_BYTES, "it is larger than 256 MiB");
-    Ok(bytes)
 }
 
 /// One for each row. A run with too little history gets its static request.
@@ -149,7 +134,7 @@ mod tests {
             2025-01-01T09:00:00Z,a,104857600,7
             2025-01-01T10:00:00Z,a,999999999999,7
             2025-01-01T11:00:00Z,b,1,7";
-        let rows = Table::parse(csv.into()).unwrap().rows;
+        let rows = Table::parse(csv).unwrap().rows;
         assert_eq!(
             requests(&rows, MissRate::default()),
             [111 << 20, 7, 7, 7, 7, 7]

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Alternatives, Error, affinity, counts_as_absent, tolerations, union};
 use crate::{
+    model::image::Image,
     patch::schema::{ListMerge, Shape},
     text::json::Json,
 };
@@ -78,20 +79,7 @@ fn is_default(name: &str, owner: &Value) -> bool {
         "terminationGracePeriodSeconds" => value == 30,
         "terminationMessagePath" => value == "/dev/termination-log",
         "terminationMessagePolicy" => value == "File",
-        "imagePullPolicy" => value == default_pull_policy(owner["image"].text()),
+        "imagePullPolicy" => value == Image::parse(owner["image"].text()).default_pull_policy(),
         _ => counts_as_absent(name, value),
-    }
-}
-
-fn default_pull_policy(image: &str) -> &'static str {
-    let (named, digest) = image.split_once('@').unwrap_or((image, ""));
-    match named
-        .rsplit('/')
-        .next()
-        .and_then(|last| last.split_once(':'))
-    {
-        Some((_, "latest")) => "Always",
-        None if digest.is_empty() => "Always",
-        _ => "IfNotPresent",
     }
 }

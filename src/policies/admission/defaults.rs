@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::{
+    model::image::Image,
     model::{
         pod::{self, CONTAINER_LISTS},
         quantity::Notation,
@@ -56,20 +57,8 @@ fn encode(value: &mut Value, shape: &Shape) {
 }
 
 fn fill_container(container: &mut Value) {
-    let (name, digest) = container["image"]
-        .text()
-        .split_once('@')
-        .unwrap_or((container["image"].text(), ""));
-    let tag = name
-        .rsplit('/')
-        .next()
-        .and_then(|last| last.split_once(':'));
-    let is_latest = tag.map_or(digest.is_empty(), |(_, tag)| tag == "latest");
-    fill(
-        container,
-        &["imagePullPolicy"],
-        json!(if is_latest { "Always" } else { "IfNotPresent" }),
-    );
+    let pull_policy = Image::parse(container["image"].text()).default_pull_policy();
+    fill(container, &["imagePullPolicy"], json!(pull_policy));
     fill(
         container,
         &["terminationMessagePath"],

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use super::budget::{Budget, Exceeded};
 use super::source::{Loaded, Source};
-use super::{Finding, pattern, value};
+use super::{Finding, pattern};
+use crate::text::json::Json;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Anchor {
@@ -166,7 +167,7 @@ fn settle_list(
         // As in Kyverno, one copy serves all items, so the first item decides each `+()`.
         let mut entry = budget.copy(entry).map_err(Stop::Limit)?;
         let items: Vec<Option<&Value>> = match current {
-            Some(list) => value::items(list).iter().map(Some).collect(),
+            Some(list) => list.items().iter().map(Some).collect(),
             None => vec![None],
         };
         let (mut fitted, mut refused) = (false, false);

@@ -54,7 +54,7 @@ impl Budget {
         self.spend(0)
     }
 
-    /// To be called before the bytes are allocated.
+    /// Call this before the bytes are allocated.
     pub fn spend(&self, bytes: usize) -> Result<(), Exceeded> {
         self.spent.set(self.spent.get().saturating_add(bytes));
         if self.spent.get() > MAX_BYTES {

@@ -1,6 +1,7 @@
 //! Why a rule failed on a pod. These errors quote the policy, never the pod.
 
 use super::budget::Exceeded;
+use crate::policies::json_patch;
 use crate::{expression, model::context::Unread};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,7 +25,10 @@ pub enum Error {
     #[error("cannot read patchesJson6902: with its variables filled in, it is not a list")]
     ReadPatch,
     #[error("cannot apply operation {number} of patchesJson6902: {cause}")]
-    Patch { number: usize, cause: &'static str },
+    Patch {
+        number: usize,
+        cause: json_patch::Error,
+    },
     #[error("cannot finish the rule: {0}")]
     Limit(#[from] Exceeded),
 }

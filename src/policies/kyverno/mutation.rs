@@ -12,8 +12,9 @@ use super::json_patch::JsonPatch;
 use super::scope::{Binding, Scope};
 use super::source::{Loaded, Source, both};
 use super::template::{Expression, Template};
-use super::{Finding, anchors, merge, value};
+use super::{Finding, anchors, merge};
 use crate::model::budget;
+use crate::text::json::Json;
 
 const STEPS_PER_TURN: usize = 400;
 
@@ -189,7 +190,7 @@ impl Loop {
     fn run(&self, scope: Scope<'_>, pod: &mut Cow<'_, Value>) -> Result<(), Error> {
         let list = self.list.search(scope, None)?;
         let elements = if list.is_array() {
-            value::items(&list)
+            list.items()
         } else {
             std::slice::from_ref(&list)
         };

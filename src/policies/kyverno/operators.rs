@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::budget::Budget;
 use super::units::{Duration, Quantity, Version};
 use super::{pattern, value};
+use crate::text::json;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operator {
@@ -105,7 +106,7 @@ fn equals(key: &Value, value: &Value, budget: &Budget) -> Option<bool> {
                 None => budget.wildcard(pattern, text),
             },
         },
-        _ => value::equal(key, value),
+        _ => json::equal(key, value),
     })
 }
 

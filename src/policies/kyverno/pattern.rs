@@ -8,6 +8,7 @@ use super::anchors::Anchor;
 use super::budget::Budget;
 use super::units::{Duration, Quantity};
 use super::value;
+use crate::text::json::Json;
 
 /// From worst to best. An item that a nested condition passes over does not fail its list.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,13 +76,13 @@ fn fit_map(pattern: &Map<String, Value>, current: &Map<String, Value>, budget: &
             (Some(Anchor::Absent), Some(_)) => Fit::No,
             (Some(Anchor::IfPresent), Some(found)) => fits(found),
             (Some(Anchor::Exists), Some(found)) => {
-                let items = value::items(found);
+                let items = found.items();
                 let exists = |wanted| {
                     items
                         .iter()
                         .any(|item| fit(wanted, item, budget) == Fit::Yes)
                 };
-                value::items(pattern).iter().all(exists).into()
+                pattern.items().iter().all(exists).into()
             }
             (Some(_), _) => Fit::Yes,
             (None, _) if pattern == "*" => found.is_some_and(|found| !found.is_null()).into(),

@@ -30,29 +30,9 @@ pub fn whole(float: f64) -> Option<i64> {
     float.to_string().parse().ok()
 }
 
-/// Deep equality in which `1` is `1.0`.
-pub fn equal(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
-        (Value::Array(left), Value::Array(right)) => {
-            left.len() == right.len() && left.iter().zip(right).all(|(l, r)| equal(l, r))
-        }
-        (Value::Object(left), Value::Object(right)) => {
-            left.keys().eq(right.keys())
-                && left.values().zip(right.values()).all(|(l, r)| equal(l, r))
-        }
-        _ => left == right,
-    }
-}
-
 /// A number, or a string that holds one.
 pub fn numeric(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
-}
-
-/// The items of a list; nothing for any other value.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Reads YAML 1.1, as Kyverno does: `0644` is octal and `yes` is true.

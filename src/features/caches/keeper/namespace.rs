@@ -46,7 +46,7 @@ pub struct Namespace {
     rules: Weak<Snapshot>,
     pub pools: Arc<Pools>,
     has_broken_rules: bool,
-    /// The caches that are to grow, or to lose a claim that only current lists can condemn.
+    /// The caches that need a fresh list before a claim is created or deleted.
     pub changing: HashSet<String>,
     /// By UID.
     pub claims: HashMap<String, ClaimWork>,

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Call, Function, Returned};
 use crate::policies::kyverno::budget::NODE_BYTES;
-use crate::policies::kyverno::images::Image;
+use crate::policies::kyverno::images;
 use crate::policies::kyverno::units::Version;
 use crate::policies::kyverno::value;
 
@@ -25,7 +25,7 @@ pub const ALL: &[Function] = &[
     }),
     ("equal_fold", 2, equal_fold),
     ("image_normalize", 1, |call| {
-        Ok(Image::parse(call.string(0)?).reference().into())
+        Ok(images::describe(call.string(0)?, "")["reference"].take())
     }),
     ("join", 2, join),
     ("parse_json", 1, parse_json),
@@ -120,7 +120,7 @@ fn replace(call: &Call<'_>, limit: Option<usize>) -> Returned {
 
 fn semver_compare(call: &Call<'_>) -> Returned {
     // Kyverno takes what is not a version for 0.0.0.
-    let version = Version::parse(call.string(0)?).unwrap_or_default();
+    let version = Version::parse(call.string(0)?).unwrap_or(Version::ZERO);
     let within = version.within(call.string(1)?);
     Ok(within
         .ok_or_else(|| call.fail("the range of versions is not valid"))?

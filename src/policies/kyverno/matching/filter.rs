@@ -3,6 +3,7 @@
 use serde_json::Value;
 use wildmatch::WildMatch;
 
+use crate::text::json::Json;
 use crate::{
     model::{
         budget,
@@ -258,7 +259,8 @@ impl Subject {
         let fits = |glob: &WildMatch, name: &Value| name.as_str().is_some_and(|n| matches(glob, n));
         match self {
             Self::User(glob) => fits(glob, &user_info["username"]),
-            Self::Group(glob) => value::items(&user_info["groups"])
+            Self::Group(glob) => user_info["groups"]
+                .items()
                 .iter()
                 .any(|group| fits(glob, group)),
         }

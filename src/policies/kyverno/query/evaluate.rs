@@ -10,8 +10,8 @@ use crate::policies::kyverno::{
     error::Cause,
     functions::{self, Call},
     scope::Scope,
-    value,
 };
+use crate::text::json::{self, Json};
 
 type Found<'a> = Result<Cow<'a, Value>, Cause>;
 
@@ -193,8 +193,8 @@ impl<'a> Evaluator<'a> {
         self.scope.budget().check()?;
         let numbers = left.as_f64().zip(right.as_f64());
         let answer = match comparator {
-            Comparator::Equal => Some(value::equal(&left, &right)),
-            Comparator::NotEqual => Some(!value::equal(&left, &right)),
+            Comparator::Equal => Some(json::equal(&left, &right)),
+            Comparator::NotEqual => Some(!json::equal(&left, &right)),
             Comparator::LessThan => numbers.map(|(l, r)| l < r),
             Comparator::LessThanEqual => numbers.map(|(l, r)| l <= r),
             Comparator::GreaterThan => numbers.map(|(l, r)| l > r),
@@ -304,7 +304,7 @@ impl<'a> Evaluator<'a> {
         }
         // A function that takes `&each` only ever runs it on the items of its list.
         let mapped = match (each, arguments.first()) {
-            (Some(each), Some(list)) => Some(self.map(each, value::items(list))?),
+            (Some(each), Some(list)) => Some(self.map(each, list.items())?),
             _ => None,
         };
         let call = Call {
@@ -319,7 +319,7 @@ impl<'a> Evaluator<'a> {
 }
 
 fn index(index: i32, subject: Option<&Value>) -> Cow<'_, Value> {
-    let items = subject.map_or(&[][..], value::items);
+    let items = subject.map_or(&[][..], Json::items);
     let from_end = || items.len().checked_sub(index.unsigned_abs() as usize);
     let position = usize::try_from(index).ok().or_else(from_end);
     position

@@ -2,41 +2,15 @@
 
 use std::cmp::Ordering;
 
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
-    numbers: [u64; 3],
-    stage: Stage,
-}
-
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Prerelease(Vec<Identifier>),
-    #[default]
-    Release,
-}
-
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Identifier {
-    Number(u64),
-    Word(String),
-}
+pub struct Version(semver::Version);
 
 impl Version {
+    pub const ZERO: Self = Self(semver::Version::new(0, 0, 0));
+
+    /// Build metadata counts in no comparison.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.split('+').next()?;
-        let identifier = |part: &str| {
-            part.parse()
-                .map_or_else(|_| Identifier::Word(part.to_owned()), Identifier::Number)
-        };
-        let (core, stage) = match text.split_once('-') {
-            Some((core, rest)) => (
-                core,
-                Stage::Prerelease(rest.split('.').map(identifier).collect()),
-            ),
-            None => (text, Stage::Release),
-        };
-        let numbers = numbers(core)?.try_into().ok()?;
-        Some(Self { numbers, stage })
+        text.split('+').next()?.parse().ok().map(Self)
     }
 
     /// `None` if the range is not valid.
@@ -66,13 +40,13 @@ impl Version {
         if let Some(version) = Self::parse(bound) {
             return Some(self.cmp(&version));
         }
-        let prefix = numbers(bound.strip_suffix(".x")?.trim_end_matches(".x"))?;
-        Some(self.numbers.get(..prefix.len())?.cmp(&prefix))
+        let prefix = bound.strip_suffix(".x")?.trim_end_matches(".x").split('.');
+        let prefix: Vec<u64> = prefix
+            .map(|part| part.parse().ok())
+            .collect::<Option<_>>()?;
+        let numbers = [self.0.major, self.0.minor, self.0.patch];
+        Some(numbers.get(..prefix.len())?.cmp(&prefix))
     }
-}
-
-fn numbers(text: &str) -> Option<Vec<u64>> {
-    text.split('.').map(|number| number.parse().ok()).collect()
 }
 
 fn accepts(operator: &str, order: Ordering) -> Option<bool> {

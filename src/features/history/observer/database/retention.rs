@@ -43,7 +43,7 @@ impl Database {
         Ok(())
     }
 
-    /// Whether there was a job from `before`.
+    /// Deletes up to [`ROWS_PER_STEP`] jobs older than `before`. Returns false if there were none.
     fn delete_oldest(&mut self, before: i64) -> rusqlite::Result<bool> {
         let transaction = self.0.transaction()?;
         let newest_deleted = transaction

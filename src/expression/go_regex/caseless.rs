@@ -5,7 +5,7 @@ use regex_syntax::ast::{self, Ast, ClassSetItem, Visitor, parse::Parser};
 /// For a class of a million code points.
 const STEPS_PER_WIDE_CLASS: usize = 8_000_000;
 
-/// An upper bound on the classes, and operations on classes, in which `source` ignores case.
+/// An upper bound on the classes in which `source` ignores case.
 pub fn classes(source: &str) -> usize {
     let ignores_case = source.split('?').skip(1).any(|rest| {
         let mut flags = rest.chars().take_while(|c| "imsxuRU-".contains(*c));
@@ -14,7 +14,7 @@ pub fn classes(source: &str) -> usize {
     if !ignores_case {
         return 0;
     }
-    let starts = ["[", r"\p", r"\P", "&&", "--", "~~"].into_iter();
+    let starts = ["[", r"\p", r"\P"].into_iter();
     starts.map(|start| source.matches(start).count()).sum()
 }
 
