@@ -121,7 +121,7 @@ pub enum Need {
 }
 
 #[derive(Debug)]
-pub struct Outcome<'r> {
+pub struct Ruling<'r> {
     pub verdict: Verdict<'r>,
     pub effects: Effects,
     pub reports: Vec<(&'r Rule, Status)>,
@@ -147,7 +147,7 @@ pub enum Verdict<'r> {
     Denied(Denial<'r>),
 }
 
-impl<'r> Outcome<'r> {
+impl<'r> Ruling<'r> {
     pub fn unchanged() -> Self {
         Journal::new(&[], false).close(None)
     }
@@ -199,7 +199,7 @@ impl<'r> Outcome<'r> {
     }
 }
 
-pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Outcome<'r>, Need> {
+pub fn decide<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Ruling<'r>, Need> {
     let is_busy_runner = admission.target == Target::BusyRunner;
     let wanted = |rule: &Rule| !is_busy_runner || rule.matches.takes(Kind::BusyRunner);
     pipeline(rules, wanted, &Subject::new(admission))
@@ -210,7 +210,7 @@ fn pipeline<'r>(
     rules: &'r RuleSet,
     wanted: impl Fn(&Rule) -> bool,
     subject: &Subject<'_>,
-) -> Result<Outcome<'r>, Need> {
+) -> Result<Ruling<'r>, Need> {
     let mut accounts = Accounts::new(subject.effort);
     let outcome = stages(rules, wanted, subject, &mut accounts);
     accounts.confirm().and(outcome)
@@ -221,7 +221,7 @@ fn stages<'r>(
     wanted: impl Fn(&Rule) -> bool,
     subject: &Subject<'_>,
     accounts: &mut Accounts,
-) -> Result<Outcome<'r>, Need> {
+) -> Result<Ruling<'r>, Need> {
     let admission = **subject;
     let mut journal = Journal::new(rules.all(), admission.explain);
     if let Identity::Disputed(warning) =

@@ -75,7 +75,7 @@ impl Webhook {
                     .await;
                 (admitted.outcome, Some(admitted.facts), admitted.note)
             }
-            _ => (engine::Outcome::unchanged(), None, None),
+            _ => (engine::Ruling::unchanged(), None, None),
         };
         let kind = Kind::of(&request.object).filter(|_| facts.is_some() && request.kind() == "Pod");
         let is_noted = self.admitter.keeps_history() && kind.is_some_and(|kind| !kind.is_runner());

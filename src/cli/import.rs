@@ -97,12 +97,12 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
     }
     std::io::stdout().write_all(printed.as_bytes())?;
     // They are printed all the same, since the cause may be a placeholder that another tool fills in.
-    let flaws = loaded.refusals().filter(|problem| problem.stands_alone());
-    let flaws = diagnostic::reports(flaws);
-    if !flaws.is_empty() {
+    let refusals = loaded.refusals().filter(|problem| problem.stands_alone());
+    let refusals = diagnostic::reports(refusals);
+    if !refusals.is_empty() {
         let advice =
             "warning: these rules can never work as printed; correct them before you apply them";
-        anstream::eprintln!("{}", render::severities(&format!("{flaws}\n\n{advice}")));
+        anstream::eprintln!("{}", render::severities(&format!("{refusals}\n\n{advice}")));
     }
     Ok(true)
 }

@@ -17,7 +17,7 @@ use crate::{
 pub enum Error {
     #[error("{}", .0.report().trim_start_matches("error: "))]
     Unreadable(Box<Problem>),
-    #[error("{0} is neither a file nor a built-in pod ({names})", names = BUILT_IN.map(|(name, _)| name).join(", "))]
+    #[error("{0} is neither a file nor a built-in pod ({names})", names = BUILT_IN.join(", "))]
     NotFound(String),
     #[error("{origin} holds {count} objects; give one Pod or one AdmissionReview")]
     NotOne { origin: String, count: usize },
@@ -28,16 +28,15 @@ pub enum Error {
 /// The objects in a file under `folder`, or a built-in pod.
 pub fn read(path: &Path, folder: &Path) -> Result<Vec<Value>, Error> {
     let in_folder = folder.join(path);
-    let file = match BUILT_IN.iter().find(|(name, _)| path == Path::new(name)) {
-        Some((_, text)) if !in_folder.is_file() => File {
-            path: path.to_owned(),
-            content: Ok((*text).to_owned()),
-        },
-        _ if path != Path::new("-") && !in_folder.exists() => {
-            return Err(Error::NotFound(in_folder.display().to_string()));
-        }
-        _ => File::read(&in_folder),
-    };
+    if !in_folder.is_file()
+        && let Some(pod) = path.to_str().and_then(scenario::built_in)
+    {
+        return Ok(vec![pod]);
+    }
+    if path != Path::new("-") && !in_folder.exists() {
+        return Err(Error::NotFound(in_folder.display().to_string()));
+    }
+    let file = File::read(&in_folder);
     let documents = file
         .text()
         .and_then(|text| Text::new(file.origin(), text).documents())

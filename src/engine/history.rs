@@ -15,7 +15,7 @@ pub use self::{
     replay::{Difference, Replayed, replay},
     wording::Wording,
 };
-use super::{Admission, Outcome, Status, Verdict};
+use super::{Admission, Ruling, Status, Verdict};
 use crate::{
     model::{
         context::Read,
@@ -23,7 +23,7 @@ use crate::{
         history::{
             ANNOTATION, Admitted, COMPUTED_ANNOTATION, FORMAT, MatchedRule, Note, Request,
             place::Place,
-            reads::{Source, Spill},
+            reads::{ReadObject, Spill},
         },
         pod::{self, Kind},
     },
@@ -38,7 +38,7 @@ const MAX_ANNOTATION_BYTES: usize = 250 << 10;
 const MAX_PART_BYTES: usize = 24 << 10;
 
 /// The value for [`ANNOTATION`], if the pod is one that the hooks make and has room for it.
-pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) -> Option<String> {
+pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Ruling<'_>) -> Option<String> {
     let kind = Kind::of(admission.pod).filter(|kind| !kind.is_runner())?;
     let wording = Wording::of(outcome);
     let (result, denial) = match &outcome.verdict {
@@ -99,7 +99,7 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Outcome<'_>) ->
 
 /// Puts the note on the outcome's pod. Where the rules changed nothing, it returns a copy of `arrived` with the note.
 /// A note that the pod arrived with goes in any case, since a job could have written it.
-pub fn attach(note: Option<&str>, arrived: &Value, outcome: &mut Outcome<'_>) -> Option<Value> {
+pub fn attach(note: Option<&str>, arrived: &Value, outcome: &mut Ruling<'_>) -> Option<Value> {
     let mut copy = None;
     let pod = match &mut outcome.verdict {
         Verdict::Changed(pod) => pod,
@@ -170,7 +170,7 @@ struct Inputs {
 fn inputs(
     rules: &RuleSet,
     admission: Admission<'_>,
-    outcome: &Outcome<'_>,
+    outcome: &Ruling<'_>,
 ) -> serde_json::Result<Inputs> {
     let Admission {
         facts,
@@ -180,7 +180,7 @@ fn inputs(
     } = admission;
     let mut readers = rules.candidates(namespace, facts);
     readers.retain(|rule| !rule.reading().reads.is_empty() && rule.reaches(namespace));
-    let withheld = |original: &Value, source: Source| {
+    let withheld = |original: &Value, source: ReadObject| {
         let mut stored = original.clone();
         pod::remove_apply_records(&mut stored);
         detach(&mut stored);
@@ -207,10 +207,10 @@ fn inputs(
     let reads_namespace = rules.reads().contains(&Read::Namespaces);
     let namespace = reads_namespace.then(|| admission.context.namespace(namespace).ok());
     let request = Request {
-        pod: withheld(admission.pod, Source::Pod),
+        pod: withheld(admission.pod, ReadObject::Pod),
         user_info,
         namespace: (namespace.flatten()).map_or(Value::Null, |namespace| {
-            withheld(&namespace, Source::Namespace)
+            withheld(&namespace, ReadObject::Namespace)
         }),
         require_match: admission.require_match,
         loans: serde_json::to_value(admission.loans)?,
@@ -222,7 +222,7 @@ fn inputs(
         .map(|node| json!({"metadata": {"name": node.name, "labels": node.labels}}));
     Ok(Inputs {
         request,
-        runner: (facts.runner.known()).map(|runner| withheld(&runner.pod(), Source::Runner)),
+        runner: (facts.runner.known()).map(|runner| withheld(&runner.pod(), ReadObject::Runner)),
         node,
     })
 }

@@ -97,7 +97,7 @@ pub fn of(pod: &Value, subject: &Subject<'_>) -> BTreeSet<InvalidField> {
         found.add(message, &[&["spec", "containers", main, "name"]]);
     }
     for toleration in spec["tolerations"].items() {
-        if let Some(field) = pod::toleration_defect(toleration) {
+        if let Some(field) = pod::toleration_problem(toleration) {
             let key = toleration["key"].as_str();
             let message = format!("the toleration of {:?} {field}", key.unwrap_or_default());
             found.add(message, &[&["spec", "tolerations", key.unwrap_or("-")]]);

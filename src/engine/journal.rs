@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Effects, Outcome, Verdict};
+use super::{Effects, Ruling, Verdict};
 use crate::{
     model::sizing::Decision,
     patch::writes::Writes,
@@ -160,7 +160,7 @@ impl<'r> Journal<'r> {
             .map(|(rule, _)| *rule)
     }
 
-    pub fn close(self, mut changed: Option<Value>) -> Outcome<'r> {
+    pub fn close(self, mut changed: Option<Value>) -> Ruling<'r> {
         if let Some(pod) = &mut changed {
             super::history::mark(pod, self.applied());
         }
@@ -169,7 +169,7 @@ impl<'r> Journal<'r> {
             (None, Some(pod)) => Verdict::Changed(pod),
             (None, None) => Verdict::Unchanged,
         };
-        Outcome {
+        Ruling {
             effects: match verdict {
                 Verdict::Denied(_) => Effects::default(),
                 _ => self.effects,

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Admission, Need, Outcome, Status, Subject, Target, journal::Journal, pipeline};
+use super::{Admission, Need, Ruling, Status, Subject, Target, journal::Journal, pipeline};
 use crate::{
     expression::Variable,
     model::{
@@ -79,7 +79,7 @@ pub fn decide<'r>(
     rules: &'r RuleSet,
     job: &Value,
     admission: Admission<'_>,
-) -> Result<Outcome<'r>, Need> {
+) -> Result<Ruling<'r>, Need> {
     let mut journal = Journal::new(rules.all(), false);
     let runner = match Identity::of(job, admission.namespace, admission.user_info) {
         Identity::Proven { name, .. } | Identity::Claimed(name) => name,
@@ -103,7 +103,7 @@ pub fn decide<'r>(
     Ok(journal.close((labelled != *job).then_some(labelled)))
 }
 
-fn refusal<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Option<Outcome<'r>>, Need> {
+fn refusal<'r>(rules: &'r RuleSet, admission: Admission<'_>) -> Result<Option<Ruling<'r>>, Need> {
     let subject = Subject::new(Admission {
         target: Target::StepTemplate,
         ..admission

@@ -17,7 +17,7 @@ mod validating;
 use serde_json::Value;
 
 use super::{
-    Outcome, Verdict,
+    Ruling, Verdict,
     offline::scenario::{self, Given, Scenario},
 };
 use crate::{
@@ -69,7 +69,7 @@ pub struct Seen {
 }
 
 impl Seen {
-    fn of(outcome: Outcome<'_>, arrived: &Value) -> Self {
+    fn of(outcome: Ruling<'_>, arrived: &Value) -> Self {
         let applied = outcome
             .applied()
             .map(|rule| rule.name.to_string())

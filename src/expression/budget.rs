@@ -18,7 +18,7 @@ use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
 use super::error::Cause;
-use super::functions::{self, Arguments, Outcome, any, unpack};
+use super::functions::{self, Arguments, Returned, any, unpack};
 use super::json;
 use super::library::Opaque;
 use crate::model;
@@ -137,14 +137,14 @@ pub fn declare_meters(env: &mut Env) -> Result<(), DeclarationError> {
     (2..=5).try_for_each(|n| env.add_overload(PRICED, &n.to_string(), any(n), priced))
 }
 
-fn weigh<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn weigh<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [value] = unpack(arguments)?;
     charge_for(&*value)?;
     Ok(value)
 }
 
 /// Indexing borrows, and so is free, except that it copies out of an optional.
-fn container<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn container<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [value] = unpack(arguments)?;
     if value.downcast_ref::<CelOptional>().is_some() {
         charge_for(&*value)?;
@@ -153,7 +153,7 @@ fn container<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
 }
 
 /// Refuses doubles, as Kubernetes does: the interpreter's own error for one copies the list.
-fn key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let key = weigh(arguments)?;
     if key.downcast_ref::<CelDouble>().is_some() {
         return Err(ExecutionError::UnsupportedKeyType(cel::Value::Null));
@@ -162,7 +162,7 @@ fn key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
 }
 
 /// Refuses maps, as Kubernetes does: the interpreter would append their keys in hash order.
-fn addend<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn addend<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let addend = weigh(arguments)?;
     if addend.downcast_ref::<CelMap>().is_some() {
         return Err(ExecutionError::no_such_overload("+", vec!["map".into()]));
@@ -170,7 +170,7 @@ fn addend<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(addend)
 }
 
-fn items<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn items<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [mut range, cost] = unpack(arguments)?;
     charge_for(&*range)?;
     // Hash order would give the same pod a different patch each time.
@@ -184,7 +184,7 @@ fn items<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(range)
 }
 
-fn priced<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn priced<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let name = arguments.remove(0);
     let name = text(&*name);
     charge(price(name, &arguments))?;

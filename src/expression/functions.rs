@@ -19,7 +19,7 @@ use super::tree::node;
 use super::{budget, label_value, library, loops, pattern};
 
 pub type Arguments<'b, 'v> = Vec<CowVal<'b, 'v>>;
-pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+pub type Returned<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// `@variable(env, name)` is `env[name]`, or `""` where that is absent.
 pub const ENV_VARIABLE: &str = "@variable";
@@ -100,8 +100,8 @@ pub fn any(count: usize) -> Vec<Type> {
 
 /// Calls a qualified function, or a method of the first operand. The crate lends out its methods
 /// only by way of the interpreter.
-pub fn call<'b, 'v>(name: &str, operands: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
-    let env = environment().map_err(|mistake| ExecutionError::InternalError(mistake.message))?;
+pub fn call<'b, 'v>(name: &str, operands: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    let env = environment().map_err(|error| ExecutionError::InternalError(error.message))?;
     let mut context = Context::with_env(env.0);
     let mut args = Vec::new();
     for (variable, operand) in ["a", "b", "c", "d"].into_iter().zip(operands) {
@@ -136,7 +136,7 @@ pub fn cast<'b, 'v, T: FromVal<'b, 'v> + Val>(
         })
 }
 
-fn env_variable<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn env_variable<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [env, name] = unpack(arguments)?;
     let name = cast::<CelString>(&*name)?;
     // The value borrows its text from the scope, so this copies none.
@@ -144,13 +144,13 @@ fn env_variable<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(value.map_or_else(|_| CowVal::owned(CelString::from("")), CowVal::Owned))
 }
 
-fn label<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn label<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [text] = unpack(arguments)?;
     let value = label_value(cast::<CelString>(&*text)?);
     Ok(CowVal::owned(CelString::from(value)))
 }
 
-fn escape_key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn escape_key<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [key] = unpack(arguments)?;
     let token = json_patch::jsonptr::Token::new(cast::<CelString>(&*key)?.inner());
     Ok(CowVal::owned(CelString::from(token.encoded().to_owned())))
@@ -167,7 +167,7 @@ fn includes(whole: &CelList<'_>, part: &CelList<'_>) -> bool {
 fn relate<'b, 'v>(
     arguments: Arguments<'b, 'v>,
     holds: fn(&CelList<'_>, &CelList<'_>) -> bool,
-) -> Outcome<'b, 'v> {
+) -> Returned<'b, 'v> {
     let [one, other] = unpack(arguments)?;
     Ok(CowVal::owned(CelBool::from(holds(
         cast(&*one)?,
@@ -175,7 +175,7 @@ fn relate<'b, 'v>(
     ))))
 }
 
-fn end<'b, 'v>(arguments: Arguments<'b, 'v>, is_last: bool) -> Outcome<'b, 'v> {
+fn end<'b, 'v>(arguments: Arguments<'b, 'v>, is_last: bool) -> Returned<'b, 'v> {
     let [list] = unpack(arguments)?;
     let items = cast::<CelList>(&*list)?.inner();
     let item = if is_last { items.last() } else { items.first() };
@@ -194,7 +194,7 @@ fn compare(function: &str, a: &dyn Val, b: &dyn Val) -> Result<Ordering, Executi
     a.as_comparer().ok_or_else(|| failure(function))?.compare(b)
 }
 
-fn is_sorted<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn is_sorted<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [list] = unpack(arguments)?;
     for pair in cast::<CelList>(&*list)?.windows(2) {
         if compare("isSorted", &*pair[0], &*pair[1])?.is_gt() {
@@ -204,7 +204,7 @@ fn is_sorted<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelBool::from(true)))
 }
 
-fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [list] = unpack(arguments)?;
     let mut total: Option<Box<dyn Val + 'v>> = None;
     for item in cast::<CelList>(&*list)?.inner() {
@@ -222,7 +222,7 @@ fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(total.map_or_else(|| CowVal::owned(CelInt::from(0)), CowVal::Owned))
 }
 
-fn extreme<'b, 'v>(name: &str, wanted: Ordering, arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn extreme<'b, 'v>(name: &str, wanted: Ordering, arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [list] = unpack(arguments)?;
     let items = cast::<CelList>(&*list)?.inner();
     let (mut best, rest) = items.split_first().ok_or_else(|| failure(name))?;
@@ -234,13 +234,13 @@ fn extreme<'b, 'v>(name: &str, wanted: Ordering, arguments: Arguments<'b, 'v>) -
     Ok(CowVal::Owned(best.clone()))
 }
 
-fn index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [list, wanted] = unpack(arguments)?;
     let mut items = cast::<CelList>(&*list)?.inner().iter();
     Ok(position(items.position(|item| item.equals(&*wanted))))
 }
 
-fn last_index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn last_index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [list, wanted] = unpack(arguments)?;
     let mut items = cast::<CelList>(&*list)?.inner().iter();
     Ok(position(items.rposition(|item| item.equals(&*wanted))))

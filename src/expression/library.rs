@@ -17,7 +17,7 @@ use cel::{DeclarationError, Env, ExecutionError};
 use ipnet::IpNet;
 
 pub use self::quantity::{AMOUNT, amounts};
-use super::functions::{Arguments, Outcome, any, cast};
+use super::functions::{Arguments, Returned, any, cast};
 use crate::model::quantity::Quantity;
 
 const QUANTITY: Type = Type::new_unspecified_type("quantity");
@@ -176,7 +176,7 @@ fn text<'a>(arguments: &'a Arguments<'_, '_>, position: usize) -> Result<&'a str
 }
 
 /// What `function` parsed, or its failure.
-fn parsed<'b, 'v>(function: &str, value: Option<Opaque>) -> Outcome<'b, 'v> {
+fn parsed<'b, 'v>(function: &str, value: Option<Opaque>) -> Returned<'b, 'v> {
     value
         .map(CowVal::owned)
         .ok_or_else(|| super::functions::failure(function))

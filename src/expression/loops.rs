@@ -15,7 +15,7 @@ use cel::common::value::{CowVal, Val};
 use cel::parser::Macro;
 use cel::{DeclarationError, Env, ExecutionError, IdedExpr};
 
-use super::functions::{Arguments, Outcome, any, cast, unpack};
+use super::functions::{Arguments, Returned, any, cast, unpack};
 use super::json;
 use super::tree::{ACCUMULATOR, function, identifier, node};
 
@@ -205,7 +205,7 @@ fn list(items: Vec<IdedExpr>) -> IdedExpr {
     node(Expr::List(ListExpr::new(items)))
 }
 
-fn pairs<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn pairs<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [range] = unpack(arguments)?;
     let pair = |first: Box<dyn Val + 'v>, second: &(dyn Val + 'v)| {
         json::list([first, second.clone_as_boxed()].into_iter())
@@ -226,7 +226,7 @@ fn pairs<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::Owned(pairs))
 }
 
-fn union<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn union<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [maps] = unpack(arguments)?;
     let mut union = HashMap::new();
     for map in cast::<CelList>(&*maps)?.inner() {

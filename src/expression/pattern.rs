@@ -14,7 +14,7 @@ use cel::{Context, DeclarationError, Env, ExecutionError};
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 
 use super::error::{CompileError, one_line};
-use super::functions::{Arguments, Outcome, any, cast, unpack};
+use super::functions::{Arguments, Returned, any, cast, unpack};
 use super::go_regex::{self, caseless};
 use super::{budget, json};
 use crate::model;
@@ -149,7 +149,7 @@ pub fn declare_functions(env: &mut Env) -> Result<(), DeclarationError> {
     })
 }
 
-fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [text, pattern] = unpack(arguments)?;
     let (text, pattern) = (cast::<CelString>(&*text)?, cast::<Pattern>(&*pattern)?);
     pattern.charge_for_search(text.len())?;
@@ -159,7 +159,7 @@ fn matches<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelBool::from(is_match)))
 }
 
-fn find<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn find<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [text, pattern] = unpack(arguments)?;
     let (text, pattern) = (cast::<CelString>(&*text)?, cast::<Pattern>(&*pattern)?);
     pattern.charge_for_search(text.len())?;
@@ -168,7 +168,7 @@ fn find<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     Ok(CowVal::owned(CelString::from(found.to_owned())))
 }
 
-fn find_all<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn find_all<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [text, pattern, limit] = unpack(arguments)?;
     let (text, pattern) = (cast::<CelString>(&*text)?, cast::<Pattern>(&*pattern)?);
     let limit = usize::try_from(*cast::<CelInt>(&*limit)?.inner()).unwrap_or(usize::MAX);

@@ -62,7 +62,7 @@ impl Variables {
     pub fn define(&mut self, name: &str, source: &str) -> Result<(), CompileError> {
         let (program, outcome) = match self.compile(source) {
             Ok(Expression(program)) => (Some(program), Ok(())),
-            Err(mistake) => (None, Err(mistake)),
+            Err(error) => (None, Err(error)),
         };
         self.names.push(name.to_owned());
         self.programs.push(program);

@@ -7,7 +7,7 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 use super::Variable;
 use super::compiler::{Dialect, Root};
 use super::policy::Input;
-use crate::model::history::reads::{Read, Selector, Source, Usage};
+use crate::model::history::reads::{Read, ReadObject, Selector, Usage};
 use crate::model::pod::CONTAINER_LISTS;
 
 /// A part of a variable, which nothing has looked into yet.
@@ -175,11 +175,13 @@ fn compared<'a>(others: impl IntoIterator<Item = &'a IdedExpr>) -> Usage {
 }
 
 /// Where a part lies in the objects that history stores.
-fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Selector>)> {
+fn paths(Part(root, steps): Part) -> Vec<(ReadObject, Vec<Selector>)> {
     match root {
-        Root::Rule(Variable::Object) | Root::Policy(Input::Object) => vec![(Source::Pod, steps)],
-        Root::Rule(Variable::Runner) => vec![(Source::Runner, steps)],
-        Root::Policy(Input::NamespaceObject) => vec![(Source::Namespace, steps)],
+        Root::Rule(Variable::Object) | Root::Policy(Input::Object) => {
+            vec![(ReadObject::Pod, steps)]
+        }
+        Root::Rule(Variable::Runner) => vec![(ReadObject::Runner, steps)],
+        Root::Policy(Input::NamespaceObject) => vec![(ReadObject::Namespace, steps)],
         Root::Rule(Variable::Container) => {
             let path = |list| {
                 [
@@ -188,7 +190,9 @@ fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Selector>)> {
                 ]
                 .concat()
             };
-            CONTAINER_LISTS.map(|list| (Source::Pod, path(list))).into()
+            CONTAINER_LISTS
+                .map(|list| (ReadObject::Pod, path(list)))
+                .into()
         }
         Root::Rule(Variable::Env) => {
             let variable = match steps.into_iter().next() {
@@ -198,7 +202,7 @@ fn paths(Part(root, steps): Part) -> Vec<(Source, Vec<Selector>)> {
                 _ => Selector::Item,
             };
             vec![(
-                Source::Pod,
+                ReadObject::Pod,
                 [Selector::to_env(), vec![variable, Selector::key("value")]].concat(),
             )]
         }

@@ -65,7 +65,7 @@ pub fn parse(source: &str, dialect: Dialect<'_>) -> Result<IdedExpr, CompileErro
             .map_err(|error| CompileError::new(format!("cannot start the CEL parser: {error}")))?
             .join()
             .map_err(|_| CompileError::new("the CEL parser crashed on this expression"))?
-            .map_err(|errors| mistake(source, &errors))
+            .map_err(|errors| compile_error(source, &errors))
     })
 }
 
@@ -90,7 +90,7 @@ pub fn too_deep() -> CompileError {
 }
 
 /// Only the first error counts: the rest mostly follow from it.
-fn mistake(source: &str, errors: &ParseErrors) -> CompileError {
+fn compile_error(source: &str, errors: &ParseErrors) -> CompileError {
     if errors.to_string().contains("Recursion limit of") {
         return too_deep();
     }
@@ -112,15 +112,15 @@ fn mistake(source: &str, errors: &ParseErrors) -> CompileError {
     } else {
         problem
     };
-    let mistake = CompileError::new(format!(
+    let error = CompileError::new(format!(
         "syntax error at {place} of `{}`: {}",
         one_line(source),
         one_line(problem)
     ));
     if source.contains("${{") {
-        mistake.with_help("this is CEL already: leave out the `${{ }}`")
+        error.with_help("this is CEL already: leave out the `${{ }}`")
     } else {
-        mistake
+        error
     }
 }
 

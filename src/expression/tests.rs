@@ -1,10 +1,10 @@
 //! Expressions as a rule's author meets them.
 
+mod compile_errors;
 mod fuzz;
 mod language;
 mod libraries;
 mod limits;
-mod mistakes;
 mod templates;
 
 use std::borrow::Cow;
@@ -61,7 +61,7 @@ fn whole(source: &str) -> String {
 
 fn evaluate(source: &str) -> Result<Value, String> {
     let template = Template::compile(&whole(source));
-    let template = template.unwrap_or_else(|mistake| panic!("{source}: {mistake}"));
+    let template = template.unwrap_or_else(|error| panic!("{source}: {error}"));
     template.evaluate(&facts()).map_err(|e| e.to_string())
 }
 

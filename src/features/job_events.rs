@@ -21,7 +21,7 @@ use crate::{
         store::{Change, Key},
         work_queue,
     },
-    engine::{Outcome, Verdict},
+    engine::{Ruling, Verdict},
     features::{Feature, Switch},
     jobs::{HookPod, Jobs},
     model::{
@@ -109,7 +109,7 @@ impl JobEvents {
         namespace: &str,
         pod: &Value,
         runner: Option<&Runner>,
-        outcome: &Outcome<'_>,
+        outcome: &Ruling<'_>,
         note: Option<&str>,
     ) {
         let result = match &outcome.verdict {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ring::digest::{SHA256, digest};
+use ring::digest::{Algorithm, SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 /// The first 64 bits of a SHA-256, written in hex.
@@ -18,6 +18,17 @@ impl Digest {
         let first = hash.as_ref().first_chunk().copied();
         Self(u64::from_be_bytes(first.unwrap_or_default()))
     }
+}
+
+/// A whole digest, in hex.
+pub fn hex(algorithm: &'static Algorithm, bytes: &[u8]) -> String {
+    let hash = digest(algorithm, bytes);
+    let pairs: Vec<_> = hash
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    pairs.concat()
 }
 
 impl fmt::Display for Digest {

@@ -207,7 +207,7 @@ pub fn devices(pod: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// How a toleration contradicts itself, to follow "the toleration".
-pub fn toleration_defect(toleration: &Value) -> Option<&'static str> {
+pub fn toleration_problem(toleration: &Value) -> Option<&'static str> {
     let exists = toleration["operator"] == "Exists";
     if exists && !toleration["value"].text().is_empty() {
         Some("has a value, which operator: Exists does not take")

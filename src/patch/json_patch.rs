@@ -21,7 +21,7 @@ use crate::{
     },
     text::{
         diagnostic::{Diagnostic, Diagnostics},
-        json::Json,
+        json::{self, Json},
         yaml::{self, Content, Node, Trail},
     },
 };
@@ -163,7 +163,7 @@ impl JsonPatch {
             }
             if matches!(operation.op, Op::Copy | Op::Move) {
                 budget::spend(budget::weight(pod))?;
-                if is_deeper(pod, MAX_POD_DEPTH) {
+                if json::depth(pod) >= MAX_POD_DEPTH {
                     return Err(failed(format!("the pod would pass {MAX_POD_DEPTH} levels")));
                 }
             }
@@ -512,12 +512,4 @@ fn put(pod: &mut Value, path: &Pointer, value: Value) {
     } else {
         put(pod.make(&[&token.decoded()]), rest, value);
     }
-}
-
-fn is_deeper(value: &Value, levels: usize) -> bool {
-    let mut inner = value
-        .items()
-        .iter()
-        .chain(value.entries().map(|(_, value)| value));
-    levels == 0 || inner.any(|value| is_deeper(value, levels - 1))
 }

@@ -1,6 +1,6 @@
 //! What fits the Pod's schema and can still never work, found in the part of a pod that a rule spells out.
 //!
-//! Nothing here keeps a rule from loading: see [`Severity::Flaw`](crate::text::diagnostic::Severity).
+//! Nothing here keeps a rule from loading: see [`Severity::NeverWorks`](crate::text::diagnostic::Severity).
 
 mod reads;
 mod resources;
@@ -79,10 +79,10 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, diagnostics: &mut Diagno
                 !key.contains(['(', '$']) && !Template::is_in(value.text())
             }) =>
         {
-            if let Some(defect) = pod::toleration_defect(value) {
+            if let Some(problem) = pod::toleration_problem(value) {
                 diagnostics.push(Diagnostic::never_works(
                     at,
-                    format!("this toleration {defect}"),
+                    format!("this toleration {problem}"),
                 ));
             }
         }

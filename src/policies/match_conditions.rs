@@ -1,6 +1,6 @@
 //! `matchConditions`: CEL expressions that must all be true.
 
-use super::source::{Loaded, Source};
+use super::source::{Excerpt, Loaded};
 use crate::expression::{
     Error,
     policy::{Evaluation, Expression, Input, Inputs, Variables},
@@ -10,7 +10,7 @@ use crate::expression::{
 pub struct MatchConditions(Vec<(String, Expression)>);
 
 impl MatchConditions {
-    pub fn load(list: &Source<'_>, variables: &Variables) -> Loaded<Self> {
+    pub fn load(list: &Excerpt<'_>, variables: &Variables) -> Loaded<Self> {
         let conditions = list.each(|condition| {
             condition.only_keys(&["name", "expression"])?;
             Ok((

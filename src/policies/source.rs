@@ -62,12 +62,12 @@ pub fn all<T>(parts: impl IntoIterator<Item = Loaded<T>>) -> Loaded<Vec<T>> {
 }
 
 #[derive(Clone)]
-pub struct Source<'a> {
+pub struct Excerpt<'a> {
     pub value: &'a Value,
     pointer: String,
 }
 
-impl<'a> Source<'a> {
+impl<'a> Excerpt<'a> {
     pub fn root(value: &'a Value) -> Self {
         Self {
             value,
@@ -117,8 +117,8 @@ impl<'a> Source<'a> {
     }
 
     /// Another value, whose findings point here.
-    pub fn with_value<'b>(&self, value: &'b Value) -> Source<'b> {
-        Source {
+    pub fn with_value<'b>(&self, value: &'b Value) -> Excerpt<'b> {
+        Excerpt {
             value,
             pointer: self.pointer.clone(),
         }
@@ -127,13 +127,13 @@ impl<'a> Source<'a> {
     /// Compiles the CEL in the field `expression`.
     pub fn expression(&self, variables: &Variables) -> Loaded<Expression> {
         let compiled = variables.compile(self.required_text("expression")?);
-        compiled.map_err(|mistake| self.field("expression").mistake(mistake))
+        compiled.map_err(|error| self.field("expression").compile_error(error))
     }
 
-    pub fn mistake(&self, mistake: CompileError) -> Finding {
+    pub fn compile_error(&self, error: CompileError) -> Finding {
         Finding {
-            help: mistake.help,
-            ..self.error(mistake.message)
+            help: error.help,
+            ..self.error(error.message)
         }
     }
 

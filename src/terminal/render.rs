@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub use self::changes::{changes, yaml};
 use crate::{
-    engine::{Outcome, Status, Verdict, offline::scenario::Scenario},
+    engine::{Ruling, Status, Verdict, offline::scenario::Scenario},
     model::pod::{self, Kind},
     rules::{Rule, RuleSet},
 };
@@ -52,7 +52,7 @@ pub fn changes_and_repairs(old: &Value, new: &Value) -> String {
 }
 
 /// The pod, what is known of it, what each rule did and why, and the verdict.
-pub fn explanation(scenario: &Scenario, rules: &RuleSet, outcome: &Outcome<'_>) -> String {
+pub fn explanation(scenario: &Scenario, rules: &RuleSet, outcome: &Ruling<'_>) -> String {
     let mut lines = heading(scenario);
     lines.push(String::new());
     if !scenario.is_creation {
@@ -142,7 +142,7 @@ fn heading(scenario: &Scenario) -> Vec<String> {
     lines
 }
 
-fn rule_lines(rules: &RuleSet, outcome: &Outcome<'_>) -> Vec<String> {
+fn rule_lines(rules: &RuleSet, outcome: &Ruling<'_>) -> Vec<String> {
     let reports = outcome.reports.iter();
     let statuses: HashMap<_, _> = reports.map(|(rule, status)| (rule.rank, status)).collect();
     let widths = rules.all().iter().map(|rule| rule.name.chars().count());

@@ -96,3 +96,12 @@ pub fn equal(left: &Value, right: &Value) -> bool {
 pub fn pointer_key(step: &str) -> String {
     Token::from_encoded(step).map_or_else(|_| step.to_owned(), |token| token.decoded().into_owned())
 }
+
+/// How many levels lie below `value`.
+pub fn depth(value: &Value) -> usize {
+    let inner = value
+        .items()
+        .iter()
+        .chain(value.entries().map(|(_, field)| field));
+    inner.map(|inner| 1 + depth(inner)).max().unwrap_or(0)
+}

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::review::Request;
 use crate::{
     cluster::context::{View, Watched},
-    engine::{self, Admission, Effort, Loans, Need, Outcome, Verdict, history, step_job},
+    engine::{self, Admission, Effort, Loans, Need, Ruling, Verdict, history, step_job},
     features::{Admissions, caches::Borrower, sizing::published::SizeView},
     jobs::Jobs,
     model::{
@@ -36,7 +36,7 @@ const MARGIN: Duration = Duration::from_millis(1200);
 const TOO_BUSY: &str = "the rules for this namespace are slow, and too many of its pods are waiting for them. Run the job again";
 
 pub struct Admitted<'r> {
-    pub outcome: Outcome<'r>,
+    pub outcome: Ruling<'r>,
     pub facts: Facts,
     /// For the observer, with `--history`.
     pub note: Option<String>,
@@ -143,7 +143,7 @@ impl Admitter {
                 admission.context = context;
             }
             let decide = || match (refusal, &job_pod) {
-                (Some(cause), _) => Ok(Outcome::refused(cause)),
+                (Some(cause), _) => Ok(Ruling::refused(cause)),
                 (None, Some(_)) => step_job::decide(rules, &request.object, admission),
                 (None, None) => engine::decide(rules, admission),
             };
@@ -151,7 +151,7 @@ impl Admitter {
                 Effort::Quick => decide(),
                 Effort::Full => match self.turn(request, deadline).await {
                     Some(turn) => turn.run_in_place(decide),
-                    None => Ok(Outcome::refused(TOO_BUSY)),
+                    None => Ok(Ruling::refused(TOO_BUSY)),
                 },
             };
             if let Some(context) = context.as_ref().filter(|context| context.was_early())
@@ -192,7 +192,7 @@ impl Admitter {
 
     async fn take_claims(
         &self,
-        outcome: Outcome<'_>,
+        outcome: Ruling<'_>,
         request: &Request,
         facts: &Facts,
         deadline: Instant,

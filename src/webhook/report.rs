@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::review::{Refusal, Request};
 use crate::{
     cluster::events::{self, Events},
-    engine::{Outcome, Status, Verdict, history::Wording},
+    engine::{Ruling, Status, Verdict, history::Wording},
     features::job_events::JobEvents,
     model::{
         facts::{Facts, Identity},
@@ -74,7 +74,7 @@ impl Reporter {
     pub fn decision(
         &self,
         request: &Request,
-        outcome: &Outcome<'_>,
+        outcome: &Ruling<'_>,
         facts: Option<&Facts>,
         note: Option<&str>,
         started: Instant,

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     cli::input::{self, Error},
     engine::{
-        Outcome, Verdict,
+        Ruling, Verdict,
         offline::scenario::{Given, Scenario},
     },
     expression::{Scope, Variable},
@@ -209,7 +209,7 @@ impl Case {
         })
     }
 
-    pub fn judge(&self, outcome: &Outcome<'_>) -> Result<(), Mismatch> {
+    pub fn judge(&self, outcome: &Ruling<'_>) -> Result<(), Mismatch> {
         let said = |text: &str| Err(Mismatch::Said(text.to_owned()));
         match (&self.expected, &outcome.verdict) {
             (Expected::Denied(part), Verdict::Denied(denial))

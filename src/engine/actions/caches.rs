@@ -1,6 +1,6 @@
 //! Cache volumes. Each starts as an emptyDir, and becomes a claim once the pod is sure to be admitted and one is lent.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use ring::digest;
 use serde::{Deserialize, Serialize};
@@ -43,11 +43,7 @@ impl Want {
 
     /// In hex.
     pub fn sha256(bytes: &[u8]) -> String {
-        let digest = digest::digest(&digest::SHA256, bytes);
-        digest.as_ref().iter().fold(String::new(), |mut hex, byte| {
-            write!(hex, "{byte:02x}").ok();
-            hex
-        })
+        crate::model::digest::hex(&digest::SHA256, bytes)
     }
 }
 
@@ -271,7 +267,7 @@ fn key(cache: &Cache, subject: &Subject<'_>) -> Result<Result<String, String>, N
 mod tests {
     use super::*;
     use crate::{
-        engine::{Admission, Outcome, Verdict, decide},
+        engine::{Admission, Ruling, Verdict, decide},
         model::facts::{Fact, Facts, Runner},
         rules::{RuleSet, load_text},
     };
@@ -313,7 +309,7 @@ mod tests {
         pod: &Value,
         facts: &Facts,
         loans: Option<&Loans>,
-    ) -> Result<Outcome<'r>, Need> {
+    ) -> Result<Ruling<'r>, Need> {
         let admission = Admission {
             loans,
             ..Admission::new(pod, "ci", facts)

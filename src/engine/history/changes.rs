@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 
 use crate::{
-    engine::Outcome,
+    engine::Ruling,
     model::history::{
         Change,
         place::{Place, WITHHELD, is_name},
@@ -26,7 +26,7 @@ use crate::{
 const OWN_ANNOTATIONS: &str = "/metadata/annotations/podtailor.dev~1";
 
 /// Each change, less what may be a secret.
-pub fn between(old: &Value, new: &Value, outcome: &Outcome<'_>) -> Vec<Change> {
+pub fn between(old: &Value, new: &Value, outcome: &Ruling<'_>) -> Vec<Change> {
     let (mut changes, screen) = (Vec::new(), Screen::of(outcome, old));
     walk(old, new, &mut |path, value| {
         let writers = outcome.writers(path);
@@ -57,7 +57,7 @@ pub struct Screen<'a> {
 }
 
 impl<'a> Screen<'a> {
-    fn of(outcome: &Outcome<'a>, arrived: &'a Value) -> Self {
+    fn of(outcome: &Ruling<'a>, arrived: &'a Value) -> Self {
         let spelt = outcome.applied().flat_map(|rule| &rule.reading().spelt);
         let mut screen = Self {
             spill: spill_of(outcome.applied()).unwrap_or_default(),

@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use crate::{
-    engine::{Outcome, Status, Subject, Verdict, select},
+    engine::{Ruling, Status, Subject, Verdict, select},
     model::{
         context::Read as Watched,
         history::{
             Admitted, Request,
             place::{WITHHELD, is_withheld},
-            reads::{Read, Source},
+            reads::{Read, ReadObject},
         },
         pod,
     },
@@ -25,21 +25,21 @@ pub struct Doubts<'a> {
 
 impl Doubts<'_> {
     /// Why `rule` cannot be judged, if it may be for this pod and reads a value that was withheld.
-    pub fn about(&self, rule: &Rule, outcome: Option<&Outcome<'_>>) -> Option<String> {
+    pub fn about(&self, rule: &Rule, outcome: Option<&Ruling<'_>>) -> Option<String> {
         let finished = outcome.and_then(|outcome| match &outcome.verdict {
             Verdict::Changed(pod) if rule.validations.is_some() => Some(pod),
             _ => None,
         });
         let lacks = |read: &&Read| match read.source {
-            Source::Pod => {
+            ReadObject::Pod => {
                 read.is_in_doubt(self.subject.pod)
                     || finished.is_some_and(|pod| read.is_in_doubt(pod))
             }
-            Source::Runner => self
+            ReadObject::Runner => self
                 .subject
                 .runner_pod()
                 .is_some_and(|runner| read.is_in_doubt(runner)),
-            Source::Namespace => read.is_in_doubt(&self.request.namespace),
+            ReadObject::Namespace => read.is_in_doubt(&self.request.namespace),
         };
         let lacked = rule.reading().reads.iter().find(lacks)?;
         if !self.may_match(rule) || outcome.is_some_and(|outcome| self.does_as_then(rule, outcome))
@@ -75,7 +75,7 @@ impl Doubts<'_> {
     }
 
     /// A rule that has not changed, and that now does what it did with the true values, needs no value.
-    fn does_as_then(&self, rule: &Rule, outcome: &Outcome<'_>) -> bool {
+    fn does_as_then(&self, rule: &Rule, outcome: &Ruling<'_>) -> bool {
         let version = rule.fingerprint.version;
         let old = (self.then.matched.iter())
             .find(|old| old.version == version && *old.name == *rule.name);

@@ -13,12 +13,12 @@ use super::{
     doubt::{self, Doubts},
 };
 use crate::{
-    engine::{Admission, Loan, Loans, Outcome, Status, Subject, Verdict, decide},
+    engine::{Admission, Loan, Loans, Ruling, Status, Subject, Verdict, decide},
     model::{
         context::{Context, Unread},
         facts::{Fact, Facts, Node, Runner},
         history::{
-            Admitted, Inputs, Outcome as Ending, Record, Request,
+            Admitted, Inputs, Outcome, Record, Request,
             place::{Place, WITHHELD, holds_withheld, is_withheld},
         },
         sizing::{Decision, Shard, Sizes},
@@ -105,7 +105,7 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
             return result;
         }
         return match certain_refusal(rules, &doubts) {
-            Some(_) if record.outcome == Ending::Denied => Replayed::Same,
+            Some(_) if record.outcome == Outcome::Denied => Replayed::Same,
             Some(reason) => Replayed::Denied(reason),
             // The same rules do the same with the same values, whatever those were.
             None if then.rules_version == rules.version() => Replayed::Same,
@@ -117,7 +117,7 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
 fn judge(
     rules: &RuleSet,
     record: &Record,
-    outcome: &Outcome<'_>,
+    outcome: &Ruling<'_>,
     doubts: &Doubts<'_>,
     context: &Recorded<'_>,
 ) -> Replayed {
@@ -194,8 +194,8 @@ fn facts(record: &Record, request: &Request, inputs: &Inputs) -> serde_json::Res
     })
 }
 
-fn compare(record: &Record, then: &Admitted, arrived: &Value, outcome: &Outcome<'_>) -> Replayed {
-    let result = match (&outcome.verdict, record.outcome == Ending::Denied) {
+fn compare(record: &Record, then: &Admitted, arrived: &Value, outcome: &Ruling<'_>) -> Replayed {
+    let result = match (&outcome.verdict, record.outcome == Outcome::Denied) {
         (Verdict::Denied(_), true) => return Replayed::Same,
         (Verdict::Denied(denial), false) => {
             return Replayed::Denied(Wording::of(outcome).denial(denial));

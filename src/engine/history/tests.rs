@@ -5,7 +5,7 @@ use crate::{
     engine::{Want, decide},
     model::{
         facts::{Fact, Facts, Job},
-        history::{Outcome as Ending, Record},
+        history::{Outcome, Record},
         reservation::{SIZE_ANNOTATION, STATE_LABEL},
         sizing::{self, Learnt, Run, Shard, Sizes},
     },
@@ -121,9 +121,9 @@ impl Case {
         let mut record = Record {
             namespace: NAMESPACE.into(),
             outcome: if note.denial.is_some() {
-                Ending::Denied
+                Outcome::Denied
             } else {
-                Ending::Finished
+                Outcome::Finished
             },
             sizing: note.sizing.map(Box::new),
             admission: Some(note.admission.into()),
@@ -455,7 +455,7 @@ fn sizing_stays_within_what_headroom_reserved_for_the_whole_pod() {
 }
 
 #[test]
-fn a_mistake_in_sizing_is_named_when_the_rule_loads() {
+fn an_error_in_sizing_is_named_when_the_rule_loads() {
     for (sizing, expected) in [
         ("{}", "max"),
         ("{max: {memory: 1Gi}}", "`max.cpu` is missing"),

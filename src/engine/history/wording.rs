@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::{
-    engine::{Denial, Outcome, Status},
+    engine::{Denial, Ruling, Status},
     expression::{Template, Variable},
     model::history::{place::WITHHELD, reads::Spill},
     rules::{Action, Phrase, Rule},
@@ -13,14 +13,14 @@ use crate::{
 const OF_AN_EXPRESSION: &str = "cannot evaluate `";
 
 pub struct Wording<'o, 'r> {
-    outcome: &'o Outcome<'r>,
+    outcome: &'o Ruling<'r>,
     /// Any message may quote a name or a key, but none a value.
     spill: Spill,
     has_private_literals: bool,
 }
 
 impl<'o, 'r> Wording<'o, 'r> {
-    pub fn of(outcome: &'o Outcome<'r>) -> Self {
+    pub fn of(outcome: &'o Ruling<'r>) -> Self {
         let readings = || {
             let reports = outcome.reports.iter();
             let ran = reports

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 use serde_json::{Value, json};
 
 use crate::{
-    engine::{self, Admission, Loans, Outcome, step_job},
+    engine::{self, Admission, Loans, Ruling, step_job},
     model::{
         context,
         facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
@@ -17,22 +17,13 @@ use crate::{
 };
 
 /// Pods as the webhook receives them from each generation of the hooks, and their runner.
-pub const BUILT_IN: [(&str, &str); 6] = [
-    (
-        "workflow-0.7",
-        include_str!("scenario/pods/workflow-0.7.yaml"),
-    ),
-    (
-        "workflow-0.7-scheduler",
-        include_str!("scenario/pods/workflow-0.7-scheduler.yaml"),
-    ),
-    (
-        "workflow-0.8",
-        include_str!("scenario/pods/workflow-0.8.yaml"),
-    ),
-    ("step-0.7", include_str!("scenario/pods/step-0.7.yaml")),
-    ("step-0.8", include_str!("scenario/pods/step-0.8.yaml")),
-    ("runner", include_str!("scenario/pods/runner.yaml")),
+pub const BUILT_IN: [&str; 6] = [
+    "workflow-0.7",
+    "workflow-0.7-scheduler",
+    "workflow-0.8",
+    "step-0.7",
+    "step-0.8",
+    "runner",
 ];
 /// For a runner that is given only by flags.
 const STAND_IN_NODE: &str = "node-a";
@@ -49,8 +40,26 @@ pub enum Error {
 }
 
 pub fn built_in(name: &str) -> Option<Value> {
-    let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+    let text = match name {
+        "workflow-0.7" => include_str!("scenario/pods/workflow-0.7.yaml"),
+        "workflow-0.7-scheduler" => return built_in("workflow-0.7").map(pinned_by_affinity),
+        "workflow-0.8" => include_str!("scenario/pods/workflow-0.8.yaml"),
+        "step-0.7" => include_str!("scenario/pods/step-0.7.yaml"),
+        "step-0.8" => include_str!("scenario/pods/step-0.8.yaml"),
+        "runner" => include_str!("scenario/pods/runner.yaml"),
+        _ => return None,
+    };
     Some(yaml::documents(text).ok()?.first()?.to_json())
+}
+
+/// With `ACTIONS_RUNNER_USE_KUBE_SCHEDULER`, the hooks name the node in an affinity instead of `nodeName`.
+fn pinned_by_affinity(mut pod: Value) -> Value {
+    let node = pod["spec"].unset("nodeName");
+    let pin = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [pin]}]});
+    pod["spec"]["affinity"] =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    pod
 }
 
 /// What the user says of the pod's surroundings. Single values win over `objects`.
@@ -125,7 +134,7 @@ impl Scenario {
         })
     }
 
-    pub fn decide<'r>(&self, rules: &'r RuleSet, require_match: bool) -> Outcome<'r> {
+    pub fn decide<'r>(&self, rules: &'r RuleSet, require_match: bool) -> Ruling<'r> {
         let loans = Loans::new();
         let admission = Admission {
             user_info: &self.user_info,
@@ -139,7 +148,7 @@ impl Scenario {
             ..Admission::new(&self.object, &self.namespace, &self.facts)
         };
         let outcome = if !self.is_creation {
-            Ok(Outcome::unchanged())
+            Ok(Ruling::unchanged())
         } else if self.object["kind"] == "Job" {
             let pod = &step_job::pod_of(&self.object);
             step_job::decide(rules, &self.object, Admission { pod, ..admission })
@@ -147,7 +156,7 @@ impl Scenario {
             engine::decide(rules, admission)
         };
         // Nothing is pending here, so the engine has nothing to ask for.
-        outcome.unwrap_or_else(|_| Outcome::unchanged())
+        outcome.unwrap_or_else(|_| Ruling::unchanged())
     }
 }
 

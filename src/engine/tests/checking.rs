@@ -83,11 +83,11 @@ fn what_can_never_work_is_refused_with_its_line_and_a_suggestion() {
 #[test]
 fn a_hook_template_with_an_invalid_name_is_refused_at_that_name() {
     let found = problems(include_str!("../../../tests/rules/invalid-name.yaml"));
-    let flaws = found
+    let refusals = found
         .iter()
         .filter(|problem| problem.is_refused() && problem.to_string().contains("`pip-cache`"));
     assert_eq!(
-        flaws
+        refusals
             .map(|problem| problem.position.unwrap().line)
             .collect::<Vec<_>>(),
         [5, 7]

@@ -97,7 +97,7 @@ fn one_rule_may_mount_what_a_later_one_adds_and_the_one_that_removes_it_is_blame
 }
 
 #[test]
-fn a_defect_that_the_pod_arrived_with_is_no_rules_fault() {
+fn an_invalid_field_that_the_pod_arrived_with_is_no_rules_fault() {
     assert_eq!(
         run(
             &format!("[{GOOD}]"),

@@ -7,7 +7,7 @@ use cel::common::value::CowVal;
 use ipnet::IpNet;
 
 use super::{Opaque, Table, boolean, integer, opaque, parsed, text};
-use crate::expression::functions::{Arguments, Outcome, failure};
+use crate::expression::functions::{Arguments, Returned, failure};
 
 pub const FUNCTIONS: Table<'_> = &[
     ("ip", 1, |arguments| {
@@ -100,7 +100,7 @@ fn cidr(arguments: &Arguments<'_, '_>, position: usize) -> Result<IpNet, Executi
     }
 }
 
-fn test<'b, 'v>(arguments: &Arguments<'b, 'v>, holds: fn(IpAddr) -> bool) -> Outcome<'b, 'v> {
+fn test<'b, 'v>(arguments: &Arguments<'b, 'v>, holds: fn(IpAddr) -> bool) -> Returned<'b, 'v> {
     Ok(boolean(holds(ip(arguments, 0)?)))
 }
 

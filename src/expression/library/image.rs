@@ -1,7 +1,7 @@
 //! `image('ghcr.io/acme/tool:1')`, as Kyverno takes it apart.
 
 use super::{Opaque, Table, boolean, opaque, parsed, string, text};
-use crate::expression::functions::{Arguments, Outcome, failure};
+use crate::expression::functions::{Arguments, Returned, failure};
 use crate::model::image::Image;
 
 const DOCKER_HUB: &str = "index.docker.io";
@@ -84,7 +84,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-fn image<'b, 'v>(arguments: &Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn image<'b, 'v>(arguments: &Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let text = text(arguments, 0)?;
     parsed(
         "image",
@@ -94,8 +94,8 @@ fn image<'b, 'v>(arguments: &Arguments<'b, 'v>) -> Outcome<'b, 'v> {
 
 fn with_parts<'b, 'v>(
     image: &Arguments<'b, 'v>,
-    pick: fn(Parts<'_>) -> Outcome<'b, 'v>,
-) -> Outcome<'b, 'v> {
+    pick: fn(Parts<'_>) -> Returned<'b, 'v>,
+) -> Returned<'b, 'v> {
     let text = opaque(image, 0)?.to_string();
     pick(Parts::of(&text).ok_or_else(|| failure("image"))?)
 }

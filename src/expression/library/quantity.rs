@@ -7,7 +7,7 @@ use cel::common::value::{CowVal, Val};
 use serde_json::Value;
 
 use super::{Opaque, Table, boolean, integer, mismatch, parsed, text};
-use crate::expression::functions::{Arguments, Outcome, cast, failure};
+use crate::expression::functions::{Arguments, Returned, cast, failure};
 use crate::expression::json;
 use crate::{model::quantity::Quantity, text::json::Json};
 
@@ -54,7 +54,7 @@ pub fn amounts(resources: &Value) -> Box<dyn Val + '_> {
     }))
 }
 
-fn amount<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn amount<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [resources, name] = crate::expression::functions::unpack(arguments)?;
     let found = cast::<CelMap>(&*resources)?
         .get(&*name)
@@ -77,7 +77,7 @@ fn combine<'b, 'v>(
     function: &str,
     operation: fn(i128, i128) -> Option<i128>,
     pair: &Arguments<'b, 'v>,
-) -> Outcome<'b, 'v> {
+) -> Returned<'b, 'v> {
     let operands = billionths(&*pair[0]).zip(billionths(&*pair[1]));
     let (a, b) = operands.ok_or_else(|| mismatch(function, pair))?;
     parsed(
@@ -91,7 +91,7 @@ fn receiver(function: &str, arguments: &Arguments<'_, '_>) -> Result<i128, Execu
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the interpreter's signature")]
-fn sign<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn sign<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     Ok(integer(receiver("sign", &arguments)?.cmp(&0) as i64))
 }
 
@@ -102,7 +102,7 @@ fn whole(arguments: &Arguments<'_, '_>) -> Option<i64> {
 
 #[expect(clippy::needless_pass_by_value, reason = "the interpreter's signature")]
 #[expect(clippy::cast_precision_loss, reason = "it is approximate by name")]
-fn approximate<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn approximate<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let billionths = receiver("asApproximateFloat", &arguments)?;
     // Apart, so that a whole number of bytes stays exact.
     let value = (billionths / ONE) as f64 + (billionths % ONE) as f64 / ONE as f64;

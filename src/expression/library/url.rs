@@ -9,7 +9,7 @@ use cel::common::types::{CelMap, CelMapKey};
 use cel::common::value::CowVal;
 
 use super::{Opaque, Table, boolean, opaque, parsed, string, text};
-use crate::expression::functions::{Arguments, Outcome, failure};
+use crate::expression::functions::{Arguments, Returned, failure};
 use crate::expression::{budget, json};
 
 pub const FUNCTIONS: Table<'_> = &[
@@ -100,8 +100,8 @@ impl<'a> Parts<'a> {
 
 fn with_parts<'b, 'v>(
     url: &Arguments<'b, 'v>,
-    pick: fn(Parts<'_>) -> Outcome<'b, 'v>,
-) -> Outcome<'b, 'v> {
+    pick: fn(Parts<'_>) -> Returned<'b, 'v>,
+) -> Returned<'b, 'v> {
     let text = opaque(url, 0)?.to_string();
     pick(Parts::of(&text).ok_or_else(|| failure("url"))?)
 }
@@ -116,7 +116,7 @@ fn escaped(path: &str) -> String {
     path.bytes().map(byte).collect()
 }
 
-fn query<'b, 'v>(query: &str) -> Outcome<'b, 'v> {
+fn query<'b, 'v>(query: &str) -> Returned<'b, 'v> {
     budget::charge(3 * budget::UNIT * query.matches('&').count())?;
     let mut values = BTreeMap::<_, Vec<_>>::new();
     for (key, value) in ::url::form_urlencoded::parse(query.as_bytes()) {

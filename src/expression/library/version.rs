@@ -5,7 +5,7 @@ use cel::common::types::CelBool;
 use semver::{BuildMetadata, Version};
 
 use super::{Opaque, Table, boolean, integer, mismatch, opaque, parsed, text};
-use crate::expression::functions::{Arguments, Outcome, cast, failure};
+use crate::expression::functions::{Arguments, Returned, cast, failure};
 
 pub const FUNCTIONS: Table<'_> = &[
     ("semver", 1, |arguments| {
@@ -70,7 +70,7 @@ fn part<'b, 'v>(
     function: &str,
     arguments: &Arguments<'b, 'v>,
     pick: fn(&Version) -> u64,
-) -> Outcome<'b, 'v> {
+) -> Returned<'b, 'v> {
     let Opaque::Version(version) = opaque(arguments, 0)? else {
         return Err(mismatch(function, arguments));
     };

@@ -6,7 +6,7 @@ use cel::{DeclarationError, Env, ExecutionError};
 use regex_automata::util::captures::Captures;
 
 use super::Pattern;
-use crate::expression::functions::{Arguments, Outcome, any, cast, failure, unpack};
+use crate::expression::functions::{Arguments, Returned, any, cast, failure, unpack};
 use crate::expression::{budget, json};
 
 pub fn declare_functions(env: &mut Env) -> Result<(), DeclarationError> {
@@ -76,7 +76,7 @@ fn extract<'v>(
 }
 
 /// In the replacement, `\1` stands for a group and `\\` for a backslash.
-fn replace<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
+fn replace<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
     let [text, pattern, replacement, limit] = unpack(arguments)?;
     let (text, pattern) = (
         cast::<CelString>(&*text)?.inner(),

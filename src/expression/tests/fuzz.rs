@@ -46,9 +46,9 @@ fn check(text: &str) {
             assert!(!format!("{:?}", outcome.as_ref().err()).contains(SECRET));
             assert_eq!(template.evaluate(&facts()), outcome);
         }
-        Err(mistake) => {
-            assert!(!mistake.message.contains('\n'), "{mistake}");
-            assert!(!mistake.message.contains("crashed"), "{mistake}");
+        Err(error) => {
+            assert!(!error.message.contains('\n'), "{error}");
+            assert!(!error.message.contains("crashed"), "{error}");
         }
     }
 }

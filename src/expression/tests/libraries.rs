@@ -155,7 +155,7 @@ fn a_library_that_sends_requests_is_refused_by_name() {
         ),
         ("image.GetMetadata('node')", "`image`"),
     ] {
-        let mistake = Template::compile(&whole(source)).unwrap_err();
-        assert!(mistake.message.contains(library), "{mistake}");
+        let error = Template::compile(&whole(source)).unwrap_err();
+        assert!(error.message.contains(library), "{error}");
     }
 }

@@ -44,7 +44,7 @@ impl Admitted {
         pod: &Value,
         result: &Value,
         runner: Option<&Runner>,
-        outcome: &engine::Outcome<'_>,
+        outcome: &engine::Ruling<'_>,
         note: Option<&str>,
     ) -> Self {
         let mut authors = Vec::new();

@@ -7,13 +7,13 @@ use crate::text::json::Json;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
-    pub source: Source,
+    pub source: ReadObject,
     pub path: Vec<Selector>,
     pub usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ReadObject {
     Pod,
     Runner,
     Namespace,
@@ -82,7 +82,7 @@ impl Selector {
 
 impl Read {
     /// `None` if history keeps all that is at `path`.
-    pub fn new(source: Source, path: Vec<Selector>, usage: Usage) -> Option<Self> {
+    pub fn new(source: ReadObject, path: Vec<Selector>, usage: Usage) -> Option<Self> {
         let place = path.iter().fold(Place::Pod, |place, step| match step {
             Selector::Key(key) => place.field(key),
             Selector::Any if !place.is_structural() => Place::Withheld,
@@ -102,7 +102,7 @@ impl Read {
     pub fn of_variable(name: &str, usage: Usage) -> Option<Self> {
         let own = [Selector::Named(name.into()), Selector::key("value")];
         Self::new(
-            Source::Pod,
+            ReadObject::Pod,
             [Selector::to_env(), own.into()].concat(),
             usage,
         )

@@ -143,9 +143,9 @@ impl<'a> Compiler<'a> {
 
     pub fn template(&mut self, text: &str, at: &Trail<'_>) -> Option<Template> {
         let template = Template::compile(text)
-            .map_err(|mistake| {
+            .map_err(|error| {
                 self.diagnostics
-                    .push(Diagnostic::error(at, mistake.message).help(mistake.help));
+                    .push(Diagnostic::error(at, error.message).help(error.help));
             })
             .ok()?;
         self.note(template.variables(), at);
@@ -161,9 +161,9 @@ impl<'a> Compiler<'a> {
             .and_then(|rest| rest.strip_suffix("}}"))
             .unwrap_or(source);
         let expression = Expression::compile(bare.trim())
-            .map_err(|mistake| {
+            .map_err(|error| {
                 self.diagnostics
-                    .push(Diagnostic::error(at, mistake.message).help(mistake.help));
+                    .push(Diagnostic::error(at, error.message).help(error.help));
             })
             .ok()?;
         self.note(expression.variables(), at);

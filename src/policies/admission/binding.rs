@@ -12,7 +12,7 @@ use crate::{
     model::context::Read,
     policies::{
         Request,
-        source::{Loaded, Source},
+        source::{Excerpt, Loaded},
     },
 };
 
@@ -34,7 +34,7 @@ pub struct Params {
 }
 
 impl Binding {
-    pub(super) fn load(document: &Source<'_>) -> Loaded<Self> {
+    pub(super) fn load(document: &Excerpt<'_>) -> Loaded<Self> {
         let spec = document.field("spec");
         spec.only_keys(&["policyName", "paramRef", "matchResources"])?;
         Ok(Self {
@@ -51,7 +51,7 @@ impl Binding {
 }
 
 impl Params {
-    fn load(source: &Source<'_>) -> Loaded<Self> {
+    fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         source.only_keys(&["name", "namespace", "selector", "parameterNotFoundAction"])?;
         let text = |key| {
             let given = source.optional(key).filter(|text| text.value != "");

@@ -13,7 +13,7 @@ use crate::{
     },
     policies::{
         Request,
-        source::{Loaded, Source},
+        source::{Excerpt, Loaded},
     },
     text::json::Json,
 };
@@ -39,7 +39,7 @@ pub struct Labels {
 }
 
 impl Constraints {
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         source.only_keys(&[
             "resourceRules",
             "excludeResourceRules",
@@ -102,7 +102,7 @@ impl Constraints {
     }
 }
 
-fn pod_names(rule: &Source<'_>) -> Loaded<Option<Names>> {
+fn pod_names(rule: &Excerpt<'_>) -> Loaded<Option<Names>> {
     rule.only_keys(&[
         "apiGroups",
         "apiVersions",
@@ -128,7 +128,7 @@ fn pod_names(rule: &Source<'_>) -> Loaded<Option<Names>> {
 
 impl Labels {
     /// An absent selector takes everything.
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         source.only_keys(&["matchLabels", "matchExpressions"])?;
         source
             .field("matchExpressions")

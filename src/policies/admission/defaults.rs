@@ -4,8 +4,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::image::Image,
     model::{
+        image::Image,
         pod::{self, CONTAINER_LISTS},
         quantity::Notation,
     },

@@ -13,7 +13,7 @@ use crate::{
         json_patch::{self, Dialect, Operation},
         pointer::MAX_DEPTH,
     },
-    text::json::Json,
+    text::json,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +71,7 @@ fn apply_one(
     };
     // A copy can double the pod, so it pays as memory does.
     budget::spend(8 * budget::weight(&value))?;
-    if operation.path.len() + depth(&value) > MAX_DEPTH {
+    if operation.path.len() + json::depth(&value) > MAX_DEPTH {
         return Err(Cause::TooDeep);
     }
     match shape_at(&operation.path) {
@@ -87,12 +87,4 @@ fn shape_at(path: &[String]) -> Option<&'static Shape> {
         Shape::List(item) => Some(&**item),
         _ => shape.field(step),
     })
-}
-
-fn depth(value: &Value) -> usize {
-    let inner = value
-        .items()
-        .iter()
-        .chain(value.entries().map(|(_, field)| field));
-    inner.map(|inner| 1 + depth(inner)).max().unwrap_or(0)
 }

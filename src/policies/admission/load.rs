@@ -8,7 +8,7 @@ use crate::{
     policies::{
         Finding,
         match_conditions::MatchConditions,
-        source::{Loaded, Source, both},
+        source::{Excerpt, Loaded, both},
     },
     text::json::Json,
 };
@@ -53,7 +53,7 @@ pub fn recognises(api_version: &str, kind: &str) -> bool {
 }
 
 pub fn load(document: &Value) -> Result<Document, Vec<Finding>> {
-    let source = Source::root(document);
+    let source = Excerpt::root(document);
     let loaded = match document["kind"].text() {
         BINDING => Binding::load(&source).map(Document::Binding),
         "MutatingAdmissionPolicy" => load_policy(&source, Engine::ApiServer).map(Document::Unbound),
@@ -62,7 +62,7 @@ pub fn load(document: &Value) -> Result<Document, Vec<Finding>> {
     loaded.map_err(Finding::into_all)
 }
 
-fn load_policy(document: &Source<'_>, engine: Engine) -> Loaded<Policy> {
+fn load_policy(document: &Excerpt<'_>, engine: Engine) -> Loaded<Policy> {
     let (metadata, spec) = (document.field("metadata"), document.field("spec"));
     let settings = match engine {
         Engine::ApiServer => spec
@@ -80,7 +80,7 @@ fn load_policy(document: &Source<'_>, engine: Engine) -> Loaded<Policy> {
             variable.required_text("name")?,
             variable.required_text("expression")?,
         );
-        defined.map_err(|mistake| variable.field("expression").mistake(mistake))
+        defined.map_err(|error| variable.field("expression").compile_error(error))
     });
     let conditions = MatchConditions::load(&spec.field("matchConditions"), &variables);
     let mutations = spec
@@ -120,7 +120,7 @@ fn load_policy(document: &Source<'_>, engine: Engine) -> Loaded<Policy> {
     Ok(policy)
 }
 
-fn has_params(spec: &Source<'_>) -> Loaded<bool> {
+fn has_params(spec: &Excerpt<'_>) -> Loaded<bool> {
     match spec.optional("paramKind") {
         Some(kind) if kind.value["kind"] != "ConfigMap" || kind.value["apiVersion"] != "v1" => {
             Err(kind
@@ -134,7 +134,7 @@ fn has_params(spec: &Source<'_>) -> Loaded<bool> {
     }
 }
 
-fn runs_at_admission(spec: &Source<'_>) -> Loaded<()> {
+fn runs_at_admission(spec: &Excerpt<'_>) -> Loaded<()> {
     let evaluation = spec.field("evaluation");
     let targets = spec.field("targetMatchConstraints");
     let refusal = if evaluation.value["admission"]["enabled"] == false {
@@ -153,7 +153,7 @@ fn runs_at_admission(spec: &Source<'_>) -> Loaded<()> {
     Err(refusal.with_help("leave this policy to Kyverno"))
 }
 
-fn load_constraints(spec: &Source<'_>) -> Loaded<Constraints> {
+fn load_constraints(spec: &Excerpt<'_>) -> Loaded<Constraints> {
     let source = spec.field("matchConstraints");
     let constraints = Constraints::load(&source)?;
     if !constraints.names_pods() {
@@ -164,7 +164,7 @@ fn load_constraints(spec: &Source<'_>) -> Loaded<Constraints> {
     Ok(constraints)
 }
 
-fn load_mutation(mutation: &Source<'_>, variables: &Variables) -> Loaded<Mutation> {
+fn load_mutation(mutation: &Excerpt<'_>, variables: &Variables) -> Loaded<Mutation> {
     let is_json_patch = mutation
         .field("patchType")
         .one_of(&["ApplyConfiguration", "JSONPatch"])?

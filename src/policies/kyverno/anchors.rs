@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::budget::{Budget, Exceeded};
-use super::source::{Loaded, Source};
+use super::source::{Excerpt, Loaded};
 use super::{Finding, pattern};
 use crate::text::json::Json;
 
@@ -51,7 +51,7 @@ impl Anchor {
 }
 
 /// Kyverno writes such a key into the pod as it stands, and the API server then drops it.
-pub fn warn_of_idle(patch: &Source<'_>, warnings: &mut Vec<Finding>) -> Loaded<()> {
+pub fn warn_of_idle(patch: &Excerpt<'_>, warnings: &mut Vec<Finding>) -> Loaded<()> {
     if patch.value.is_array() {
         patch.each(|item| warn_of_idle(item, warnings))?;
     } else if patch.value.is_object() {

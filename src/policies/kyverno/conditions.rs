@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::operators::Operator;
 use super::scope::Scope;
-use super::source::{Loaded, Source};
+use super::source::{Excerpt, Loaded};
 use super::template::Template;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ struct Condition {
 }
 
 impl Conditions {
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         if source.value.is_array() {
             let all = source.each(Condition::load)?;
             return Ok(Self { any: None, all });
@@ -62,7 +62,7 @@ fn first_that<'a>(
 }
 
 impl Condition {
-    fn load(source: &Source<'_>) -> Loaded<Self> {
+    fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         source.only_keys(&["key", "operator", "value", "message"])?;
         let name = source.required_text("operator")?;
         let operator = Operator::named(name).ok_or_else(|| {

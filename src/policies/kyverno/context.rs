@@ -9,7 +9,7 @@ use serde_json::Value;
 pub use self::lookup::Lookup;
 use super::error::Error;
 use super::scope::{Binding, Scope};
-use super::source::{Loaded, Source};
+use super::source::{Excerpt, Loaded};
 use super::template::{Expression, Template};
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ struct Variable {
 }
 
 impl Context {
-    pub fn load(list: &Source<'_>) -> Loaded<Self> {
+    pub fn load(list: &Excerpt<'_>) -> Loaded<Self> {
         list.each(Variable::load).map(Self)
     }
 
@@ -52,7 +52,7 @@ impl Context {
 }
 
 impl Variable {
-    fn load(entry: &Source<'_>) -> Loaded<Self> {
+    fn load(entry: &Excerpt<'_>) -> Loaded<Self> {
         for (kind, asked) in [
             ("imageRegistry", "a registry"),
             ("globalReference", "Kyverno's cache of the cluster"),

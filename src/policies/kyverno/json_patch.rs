@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::error::Error;
 use super::scope::Scope;
-use super::source::{Loaded, Source};
+use super::source::{Excerpt, Loaded};
 use super::template::Template;
 use crate::policies::json_patch::{Dialect, Operation};
 
@@ -12,7 +12,7 @@ use crate::policies::json_patch::{Dialect, Operation};
 pub struct JsonPatch(Template);
 
 impl JsonPatch {
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         let template = Template::load_yaml(source)?;
         if let Some(outline) = template.outline("/") {
             let Value::Array(entries) = outline else {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::budget::{self, MAX_DEPTH};
 use super::matching::{self, Matcher};
 use super::mutation::Mutation;
-use super::source::{Loaded, Source, both};
+use super::source::{Excerpt, Loaded, both};
 use super::{Finding, Policy, Rule, Severity};
 use crate::{expression::policy::Variables, policies::match_conditions::MatchConditions};
 
@@ -43,14 +43,14 @@ fn group(document: &Value) -> Option<&str> {
 /// The rules that can run, and a finding for each that cannot.
 pub fn load(document: &Value) -> (Vec<Rule>, Vec<Finding>) {
     let mut findings = Vec::new();
-    let rules = load_rules(&Source::root(document), &mut findings).unwrap_or_else(|finding| {
+    let rules = load_rules(&Excerpt::root(document), &mut findings).unwrap_or_else(|finding| {
         findings.extend(finding.into_all());
         Vec::new()
     });
     (rules, findings)
 }
 
-fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<Rule>> {
+fn load_rules(document: &Excerpt<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<Rule>> {
     let spec = document.field("spec");
     match budget::weigh(spec.value, 0) {
         Err(_) => {
@@ -94,7 +94,7 @@ fn load_rules(document: &Source<'_>, findings: &mut Vec<Finding>) -> Loaded<Vec<
     Ok(rules)
 }
 
-fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
+fn load_policy(document: &Excerpt<'_>) -> Loaded<Policy> {
     let kind = document.required_text("kind")?;
     if group(document.value) != Some("kyverno.io") || !matches!(kind, "ClusterPolicy" | "Policy") {
         return Err(document
@@ -112,7 +112,7 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
             "with `admission: false` the policy never runs: podtailor acts only at admission",
         ));
     }
-    let failure = |source: &Source<'_>| {
+    let failure = |source: &Excerpt<'_>| {
         let word = source.choice("failurePolicy", &["Fail", "Ignore"]);
         word.map(|word| word.map(|word| word == "Ignore"))
     };
@@ -127,7 +127,7 @@ fn load_policy(document: &Source<'_>) -> Loaded<Policy> {
 }
 
 /// A rule that is left out comes back as a finding, which does not keep the others from loading.
-fn load_rule(rule: &Source<'_>, policy: &Policy, findings: &mut Vec<Finding>) -> Loaded<Rule> {
+fn load_rule(rule: &Excerpt<'_>, policy: &Policy, findings: &mut Vec<Finding>) -> Loaded<Rule> {
     let name = format!("{}/{}", policy.name, rule.required_text("name")?);
 
     let other_action = ["validate", "generate", "verifyImages"]

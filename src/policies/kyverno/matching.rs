@@ -5,7 +5,7 @@ mod filter;
 use serde_json::Value;
 
 use super::Request;
-use super::source::{Loaded, Source, both};
+use super::source::{Excerpt, Loaded, both};
 use crate::model::context::Unread;
 use filter::Filter;
 
@@ -22,7 +22,7 @@ struct Block {
 }
 
 /// Judged by kinds alone, so that a rule for other kinds may use what we lack.
-pub fn may_take_pods(rule: &Source<'_>) -> Loaded<bool> {
+pub fn may_take_pods(rule: &Excerpt<'_>) -> Loaded<bool> {
     let Some(block) = rule.optional("match") else {
         return Err(rule.error("`match` is missing"));
     };
@@ -32,8 +32,8 @@ pub fn may_take_pods(rule: &Source<'_>) -> Loaded<bool> {
 
 /// Kyverno reads the first of `any`, `all` and the older bare filter that is there.
 fn each_filter<T>(
-    block: &Source<'_>,
-    load: impl Fn(&Source<'_>) -> Loaded<T>,
+    block: &Excerpt<'_>,
+    load: impl Fn(&Excerpt<'_>) -> Loaded<T>,
 ) -> Loaded<(bool, Vec<T>)> {
     const KEYS: [&str; 6] = [
         "any",
@@ -66,7 +66,7 @@ fn combine(needs_all: bool, answers: impl IntoIterator<Item = bool>) -> bool {
 }
 
 impl Matcher {
-    pub fn load(rule: &Source<'_>) -> Loaded<Self> {
+    pub fn load(rule: &Excerpt<'_>) -> Loaded<Self> {
         let block = |key| {
             let (needs_all, filters) = each_filter(&rule.field(key), Filter::load)?;
             Ok(Block { needs_all, filters })

@@ -10,7 +10,7 @@ use super::context::{Context, Lookup};
 use super::error::Error;
 use super::json_patch::JsonPatch;
 use super::scope::{Binding, Scope};
-use super::source::{Loaded, Source, both};
+use super::source::{Excerpt, Loaded, both};
 use super::template::{Expression, Template};
 use super::{Finding, anchors, merge};
 use crate::model::budget;
@@ -48,7 +48,7 @@ pub enum Progress<'a> {
 }
 
 impl Mutation {
-    pub fn load_rule(rule: &Source<'_>, warnings: &mut Vec<Finding>) -> Loaded<Self> {
+    pub fn load_rule(rule: &Excerpt<'_>, warnings: &mut Vec<Finding>) -> Loaded<Self> {
         let mutate = rule.field("mutate");
         if let Some(targets) = mutate.optional("targets") {
             let refusal = targets.error(
@@ -70,8 +70,8 @@ impl Mutation {
     }
 
     fn load(
-        guards: &Source<'_>,
-        actions: &Source<'_>,
+        guards: &Excerpt<'_>,
+        actions: &Excerpt<'_>,
         nesting: usize,
         warnings: &mut Vec<Finding>,
     ) -> Loaded<Self> {
@@ -138,7 +138,7 @@ fn run_loops(loops: &[Loop], scope: Scope<'_>, pod: &mut Cow<'_, Value>) -> Resu
 }
 
 impl Action {
-    fn load(source: &Source<'_>, nesting: usize, warnings: &mut Vec<Finding>) -> Loaded<Self> {
+    fn load(source: &Excerpt<'_>, nesting: usize, warnings: &mut Vec<Finding>) -> Loaded<Self> {
         let mut given = ["foreach", "patchStrategicMerge", "patchesJson6902"]
             .into_iter()
             .filter_map(|key| Some((key, source.optional(key).filter(|s| s.value != "")?)));
@@ -162,7 +162,7 @@ impl Action {
 }
 
 impl Loop {
-    fn load(entry: &Source<'_>, nesting: usize, warnings: &mut Vec<Finding>) -> Loaded<Self> {
+    fn load(entry: &Excerpt<'_>, nesting: usize, warnings: &mut Vec<Finding>) -> Loaded<Self> {
         entry.only_keys(&[
             "list",
             "order",

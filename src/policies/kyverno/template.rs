@@ -11,7 +11,7 @@ use super::budget::NODE_BYTES;
 use super::error::Error;
 use super::references::{self, PathPart, Place};
 use super::scope::Scope;
-use super::source::{Loaded, Source, all};
+use super::source::{Excerpt, Loaded, all};
 use super::value;
 pub use expression::Expression;
 use text::{Marked, Text};
@@ -31,12 +31,12 @@ pub enum Template {
 }
 
 impl Template {
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         Self::load_at(source, None, &mut Vec::new())
     }
 
     /// A patch may also refer to its own parts.
-    pub fn load_patch(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load_patch(source: &Excerpt<'_>) -> Loaded<Self> {
         if !(source.value.is_object() || source.value.is_string()) {
             return Err(source.error("expected a part of a Pod"));
         }
@@ -44,7 +44,7 @@ impl Template {
     }
 
     fn load_at<'a>(
-        source: &Source<'a>,
+        source: &Excerpt<'a>,
         patch: Option<&Value>,
         steps: &mut Vec<PathPart<'a>>,
     ) -> Loaded<Self> {
@@ -83,7 +83,7 @@ impl Template {
 
     /// Loads a string that holds YAML. Kyverno fills it in and then parses it. We parse first wherever
     /// we can, so that a value from the pod cannot end its own string and add to the structure.
-    pub fn load_yaml(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load_yaml(source: &Excerpt<'_>) -> Loaded<Self> {
         let marked = references::expand(source.text()?, None)
             .and_then(|text| Marked::scan(&text, None))
             .map_err(|message| source.error(message))?;

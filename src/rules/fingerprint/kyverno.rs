@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use crate::{
-    model::history::reads::{Read, Selector, Source, Usage},
+    model::history::reads::{Read, ReadObject, Selector, Usage},
     policies::kyverno,
     text::json::Json,
 };
@@ -31,7 +31,7 @@ pub fn reads(document: &Value) -> Vec<Read> {
     }
     fields.sort_unstable();
     fields.dedup();
-    let sources = [Source::Pod, Source::Runner];
+    let sources = [ReadObject::Pod, ReadObject::Runner];
     let reads = fields.into_iter().flat_map(|field| {
         let path = match field {
             "annotations" => vec![Selector::key("metadata"), Selector::key(field)],

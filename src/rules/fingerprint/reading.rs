@@ -8,7 +8,7 @@ use crate::{
     expression::Template,
     model::history::{
         place::{Place, is_name},
-        reads::{Read, Selector, Source, Spill, Usage},
+        reads::{Read, ReadObject, Selector, Spill, Usage},
     },
     patch::merge::Slot,
     rules::{Action, Condition, Definition},
@@ -122,7 +122,7 @@ impl Reading {
             Some(key) => Selector::key(key),
             None => Selector::Any,
         });
-        if let Some(read) = Read::new(Source::Pod, steps.collect(), Usage::Whole) {
+        if let Some(read) = Read::new(ReadObject::Pod, steps.collect(), Usage::Whole) {
             self.reads.push(read);
             if is_copied {
                 self.spill = Spill::Names;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::site::Site;
 use crate::{
-    engine::offline::scenario::{BUILT_IN, Given},
+    engine::offline::scenario::{self, Given},
     model::{
         facts::Job,
         pod::{self, Kind},
@@ -17,7 +17,6 @@ use crate::{
     text::{
         glob::{Globs, WILDCARDS},
         json::Json,
-        yaml,
     },
 };
 
@@ -189,8 +188,5 @@ fn label(pod: &mut Value, selector: &Selector) {
 }
 
 fn built_in(name: &str) -> Value {
-    let text = BUILT_IN.iter().find(|(its, _)| *its == name);
-    let documents = text.and_then(|(_, text)| yaml::documents(text).ok());
-    let pod = documents.as_ref().and_then(|it| it.first());
-    pod.map(yaml::Node::to_json).unwrap_or_default()
+    scenario::built_in(name).unwrap_or_default()
 }

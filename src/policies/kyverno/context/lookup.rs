@@ -6,7 +6,7 @@ use crate::{
     model::{context::Read, facts::Topic, pod::Kind},
     policies::{
         kyverno::{error::Error, scope::Scope, template::Template, value},
-        source::{Loaded, Source},
+        source::{Excerpt, Loaded},
     },
 };
 
@@ -36,7 +36,7 @@ pub struct Named {
 }
 
 impl Lookup {
-    pub fn config_map(source: &Source<'_>) -> Loaded<Self> {
+    pub fn config_map(source: &Excerpt<'_>) -> Loaded<Self> {
         source.only_keys(&["name", "namespace"])?;
         let namespace = source.field("namespace");
         let given = namespace.value.as_str().filter(|given| !given.is_empty());
@@ -46,8 +46,8 @@ impl Lookup {
         })
     }
 
-    pub fn api_call(source: &Source<'_>) -> Loaded<Self> {
-        let unsupported = |at: Source<'_>, what: &str| {
+    pub fn api_call(source: &Excerpt<'_>) -> Loaded<Self> {
+        let unsupported = |at: Excerpt<'_>, what: &str| {
             at.error(format!("an `apiCall` {what} is not supported")).with_help(
                 "podtailor sends no request during an admission; it can get a Namespace, a ConfigMap, \
                  and the pod's runner Pod or EphemeralRunner, each by its name",
@@ -172,7 +172,7 @@ impl Lookup {
     }
 }
 
-fn template(text: &str, at: &Source<'_>) -> Loaded<Template> {
+fn template(text: &str, at: &Excerpt<'_>) -> Loaded<Template> {
     if !text.contains("{{") {
         return Ok(Template::Scalar(text.into()));
     }
@@ -180,7 +180,7 @@ fn template(text: &str, at: &Source<'_>) -> Loaded<Template> {
 }
 
 /// The namespace must be known before a pod arrives, so that its ConfigMaps can be watched.
-fn watched_namespace(text: &str, at: &Source<'_>) -> Loaded<Option<String>> {
+fn watched_namespace(text: &str, at: &Excerpt<'_>) -> Loaded<Option<String>> {
     if POD_NAMESPACE.contains(&text.replace(' ', "").as_str()) {
         Ok(None)
     } else if text.contains("{{") {

@@ -1,7 +1,6 @@
 //! Functions on strings.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,6 +9,7 @@ use ring::digest;
 use serde_json::Value;
 
 use super::{Call, Function, Returned};
+use crate::model::digest::hex;
 use crate::policies::kyverno::budget::NODE_BYTES;
 use crate::policies::kyverno::images;
 use crate::policies::kyverno::units::Version;
@@ -128,12 +128,7 @@ fn semver_compare(call: &Call<'_>) -> Returned {
 }
 
 fn hash(call: &Call<'_>, algorithm: &'static digest::Algorithm) -> Returned {
-    let mut hex = String::new();
-    for byte in digest::digest(algorithm, call.string(0)?.as_bytes()).as_ref() {
-        // Writing to a string cannot fail.
-        let _ = write!(hex, "{byte:02x}");
-    }
-    Ok(hex.into())
+    Ok(hex(algorithm, call.string(0)?.as_bytes()).into())
 }
 
 fn split(call: &Call<'_>) -> Returned {

@@ -3,7 +3,6 @@
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::text::json::Json;
 use crate::{
     model::{
         budget,
@@ -11,10 +10,10 @@ use crate::{
     },
     policies::kyverno::{
         Request,
-        source::{Loaded, Source},
+        source::{Excerpt, Loaded},
         value,
     },
-    text::glob::worst_case,
+    text::{glob::worst_case, json::Json},
 };
 
 #[derive(Debug)]
@@ -45,7 +44,7 @@ enum Subject {
     Group(WildMatch),
 }
 
-pub fn may_take_pods(filter: &Source<'_>) -> Loaded<bool> {
+pub fn may_take_pods(filter: &Excerpt<'_>) -> Loaded<bool> {
     let kinds = filter.field("resources").field("kinds");
     let answers = kinds.each(|kind| Ok(names_pods(kind.text()?)))?;
     Ok(answers.is_empty() || answers.contains(&true))
@@ -73,7 +72,7 @@ fn names_pods(selector: &str) -> bool {
 }
 
 impl Filter {
-    pub fn load(filter: &Source<'_>) -> Loaded<Self> {
+    pub fn load(filter: &Excerpt<'_>) -> Loaded<Self> {
         if !may_take_pods(filter)? {
             return Ok(Self(vec![("kinds", Test::Known(false))]));
         }
@@ -150,7 +149,7 @@ impl Filter {
     }
 }
 
-type LoadTest = fn(&Source<'_>) -> Loaded<Test>;
+type LoadTest = fn(&Excerpt<'_>) -> Loaded<Test>;
 
 const RESOURCE_TESTS: [(&str, LoadTest); 8] = [
     ("kinds", |_| Ok(Test::Known(true))),
@@ -173,12 +172,12 @@ const RESOURCE_TESTS: [(&str, LoadTest); 8] = [
 ];
 
 /// An empty list or string says no more than an absent one.
-fn given<'a>(parent: &Source<'a>, key: &str) -> Option<Source<'a>> {
+fn given<'a>(parent: &Excerpt<'a>, key: &str) -> Option<Excerpt<'a>> {
     let empty = |value: &Value| value == "" || value.as_array().is_some_and(Vec::is_empty);
     parent.optional(key).filter(|field| !empty(field.value))
 }
 
-fn glob(source: &Source<'_>) -> Loaded<WildMatch> {
+fn glob(source: &Excerpt<'_>) -> Loaded<WildMatch> {
     source.text().map(WildMatch::new)
 }
 
@@ -191,7 +190,7 @@ fn matches(glob: &WildMatch, text: &str) -> bool {
     budget::spend(worst_case(glob, text)).is_ok() && glob.matches(text)
 }
 
-fn entries(map: &Source<'_>) -> Loaded<Vec<Requirement>> {
+fn entries(map: &Excerpt<'_>) -> Loaded<Vec<Requirement>> {
     let entry = |key| {
         Ok(Requirement {
             key: WildMatch::new(key),
@@ -202,7 +201,7 @@ fn entries(map: &Source<'_>) -> Loaded<Vec<Requirement>> {
     map.keys()?.map(entry).collect()
 }
 
-fn selector(selector: &Source<'_>) -> Loaded<Vec<Requirement>> {
+fn selector(selector: &Excerpt<'_>) -> Loaded<Vec<Requirement>> {
     selector.only_keys(&["matchLabels", "matchExpressions"])?;
     let mut requirements = entries(&selector.field("matchLabels"))?;
     requirements.extend(selector.field("matchExpressions").each(|expression| {
@@ -225,7 +224,7 @@ fn needs_all_labels(requirements: &[Requirement]) -> bool {
         .any(|one| one.key.pattern() != NAMESPACE_NAME_LABEL)
 }
 
-fn subject(subject: &Source<'_>) -> Loaded<Subject> {
+fn subject(subject: &Excerpt<'_>) -> Loaded<Subject> {
     let name = subject.required_text("name")?;
     Ok(
         match subject

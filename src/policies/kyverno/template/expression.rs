@@ -10,7 +10,7 @@ use crate::policies::kyverno::{
     error::{Cause, Error},
     query::{self, Query},
     scope::Scope,
-    source::{Loaded, Source},
+    source::{Excerpt, Loaded},
     value,
 };
 
@@ -36,7 +36,7 @@ enum Body {
 
 impl Expression {
     /// Loads a field that holds an expression with no braces around it.
-    pub fn load(source: &Source<'_>) -> Loaded<Self> {
+    pub fn load(source: &Excerpt<'_>) -> Loaded<Self> {
         Marked::scan(source.text()?, None)
             .and_then(|marked| Self::compile(&marked.outer, &marked))
             .map_err(|message| source.error(message))

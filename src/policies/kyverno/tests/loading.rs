@@ -132,7 +132,7 @@ fn other_rules_beside_a_runnable_one_are_named_and_the_policy_still_loads() {
         json!({"name": "idle", "match": pods, "mutate": {"patchStrategicMerge": {"=(spec)": {}}}}),
     ]);
     let expected = [
-        "Flaw /spec/rules/1/verifyImages `policy/sign` would not be enforced: podtailor does not run `verifyImages` rules",
+        "NeverWorks /spec/rules/1/verifyImages `policy/sign` would not be enforced: podtailor does not run `verifyImages` rules",
         "Warning /spec/rules/2/match `policy/bind` is left out: its kinds are never a Pod",
         "Warning /spec/rules/3/match `policy/late` will never apply: podtailor sees only the operation CREATE",
         "Warning /spec/rules/4/mutate/patchStrategicMerge/=(spec) `=(spec)` and all under it have no effect: a mutation knows only (), +() and <()",
@@ -141,7 +141,7 @@ fn other_rules_beside_a_runnable_one_are_named_and_the_policy_still_loads() {
 }
 
 #[test]
-fn a_rule_that_validates_or_generates_is_a_flaw_whatever_its_kinds() {
+fn a_rule_that_validates_or_generates_is_refused_whatever_its_kinds() {
     for (action, kind) in [
         ("validate", "Pod"),
         ("validate", "Service"),

@@ -65,9 +65,9 @@ fn a_misspelt_name_is_a_load_error_with_a_suggestion() {
             "write it as `x.startsWith(...)`",
         ),
     ] {
-        let mistake = Expression::compile(source).unwrap_err();
+        let error = Expression::compile(source).unwrap_err();
         assert_eq!(
-            (&*mistake.message, mistake.help.as_deref()),
+            (&*error.message, error.help.as_deref()),
             (message, Some(help))
         );
     }
