@@ -236,7 +236,7 @@ fn every_kind_of_file_is_read_as_utf_16_and_invalid_bytes_are_named() {
             read("tests/hook-templates/bare.yaml"),
         ),
         (
-            "apply --rules examples/gpu.yaml - < FILE",
+            "apply --rules examples/gpu.yaml --scale-set a -o json - < FILE",
             read("tests/recordings/hooks-0.7.0-workflow.json"),
         ),
         ("sizes -o csv --backtest FILE", runs.to_owned()),

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use csv::{ReaderBuilder, StringRecord, Trim, Writer};
 use k8s_openapi::jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
+use crate::model::sizing::whole;
+
 const COLUMNS: [&str; 4] = ["time", "job", "peak_memory_bytes", "static_request_bytes"];
 const RESULT: &str = "request_bytes";
 
@@ -134,9 +136,8 @@ fn row(
     }
     let bytes = |column: usize, name| {
         let text = &fields[column];
-        // Data frames write a whole number with `.0`.
-        text.strip_suffix(".0").unwrap_or(text).parse().map_err(|_| {
-            format!("`{name}` is {text:.40?}; write a whole number of bytes, with no unit, separators or exponent")
+        amount(text).ok_or_else(|| {
+            format!("`{name}` is {text:.40?}; write the whole number of bytes, unrounded and with no unit or separators")
         })
     };
     let when = &fields[time];
@@ -162,6 +163,14 @@ fn moment(text: &str) -> Option<Timestamp> {
         .then(|| text.parse().ok().or_else(without_zone))?
 }
 
+/// A fraction or an exponent needs ten digits, since `1.07E+11` is rounded and `1.234` may mean 1234.
+fn amount(text: &str) -> Option<u64> {
+    let digits = text.split(['e', 'E']).next()?.matches(char::is_numeric);
+    let is_precise = digits.count() >= 10 || text.trim_end_matches(".0").parse::<u64>().is_ok();
+    let number: f64 = text.parse().ok()?;
+    (is_precise && (0.0..1e18).contains(&number)).then(|| whole(number))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,7 +193,7 @@ mod tests {
             CLEAN.replace(',', "\t").replace('\n', "\r\n"),
             format!("{};;;\n\n", CLEAN.replace(',', ";")),
             CLEAN.replace(',', " , ").replace('\n', ",\r"),
-            CLEAN.replace("T09:12:46Z", " 11:12:46+02"),
+            CLEAN.replace("T09:12:46Z", " 11:12:46+02").replace("107172823040", "1.0717282304e+11"),
             "\"Job\",,Static_Request_Bytes,peak_memory_bytes,Time\n\"a b\",x,7.0,107172823040,2025-06-20 09:12:46".to_owned(),
         ] {
             assert_eq!(read(&text).unwrap(), read(CLEAN).unwrap(), "{text}");
