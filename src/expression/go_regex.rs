@@ -56,7 +56,7 @@ pub fn steps_to_search(regex: &PikeVM, bytes: usize) -> usize {
 fn translate(mut rest: &str) -> String {
     let mut translated = String::new();
     while !rest.is_empty() {
-        translated += &match take_token(&mut rest) {
+        let piece = match take_token(&mut rest) {
             "[" => class(&mut rest),
             "{" if !is_repetition(rest) => r"\{".to_owned(),
             boundary @ (r"\b" | r"\B") => format!("(?-u:{boundary})"),
@@ -67,6 +67,7 @@ fn translate(mut rest: &str) -> String {
             }
             token => respell(token).to_owned(),
         };
+        translated.push_str(&piece);
     }
     translated
 }
