@@ -2,7 +2,8 @@
 //!
 //! A `yaml` block whose first line is a comment such as `# rules.yaml` is saved under that name for
 //! the page's later commands. In a `console` block, the lines after `$ podtailor ...` must be in
-//! that command's output, where it needs no cluster.
+//! that command's output. A report on the history is run on a stored database instead, and must have
+//! the columns or fields that the page shows.
 
 #![cfg(test)]
 
@@ -134,8 +135,11 @@ fn check_run(shell: &Shell, invocation: &Invocation) -> Result<(), String> {
     if output.status == 2 {
         return Err(output.text);
     }
-    if lacks_input || output.text.contains(NO_CLUSTER) {
+    if lacks_input {
         return Ok(());
+    }
+    if output.text.contains(NO_CLUSTER) {
+        return check_layout(shell, invocation);
     }
     let mut shown = shown_output.iter().map(|line| line.trim());
     match shown.find(|line| *line != "..." && !output.text.contains(line)) {
@@ -144,6 +148,50 @@ fn check_run(shell: &Shell, invocation: &Invocation) -> Result<(), String> {
         None if output.status != 0 && shown_output.is_empty() => Err(output.text),
         None => Ok(()),
     }
+}
+
+/// The page's jobs are made up, so only the names of a report's columns or fields can be compared.
+fn check_layout(shell: &Shell, invocation: &Invocation) -> Result<(), String> {
+    let Some(heading) = invocation.shown_output.first() else {
+        return Ok(());
+    };
+    let run = |command: &str| {
+        shell
+            .run(&format!(
+                "cp tests/stored/0.1-history/history.db . && {command} --database history.db"
+            ))
+            .text
+    };
+    let (printed, is_same) = match invocation.command.split(' ').nth(1).unwrap() {
+        "jobs" | "sizes" | "usage" => {
+            let command = regex(r" --since[ =]\S+").replace(&invocation.command, "");
+            let printed = run(&format!("{command} --since 2000-01-01"));
+            let columns = printed
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .split_whitespace();
+            let is_same = columns.eq(heading.split_whitespace());
+            (printed, is_same)
+        }
+        "why" => {
+            let printed = run("podtailor why oom");
+            let field = regex(r"^  [a-z]+ ");
+            let mut shown = invocation
+                .shown_output
+                .iter()
+                .filter_map(|line| field.find(line));
+            let is_same =
+                shown.all(|name| printed.lines().any(|line| line.starts_with(name.as_str())));
+            (printed, is_same)
+        }
+        // It lists a cluster's claims, for which no file can stand in.
+        "caches" => return Ok(()),
+        _ => return Err("it needs a cluster, so nothing checks the output shown".to_owned()),
+    };
+    is_same
+        .then_some(())
+        .ok_or(format!("its layout is another:\n{printed}"))
 }
 
 #[test]
