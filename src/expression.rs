@@ -105,6 +105,11 @@ impl Expression {
         self.0.paths()
     }
 
+    /// Whether its result may depend on this field of `object`. `*` stands for any item.
+    pub fn depends_on(&self, field: &[&str]) -> bool {
+        self.0.depends_on(field)
+    }
+
     /// What it does with the values that job history withholds.
     pub fn withheld_reads(&self) -> &[Read] {
         self.0.withheld_reads()

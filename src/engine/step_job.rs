@@ -63,8 +63,10 @@ pub fn awaits_default(check: &Validation, pod: &Value) -> bool {
         (Variable::Requests | Variable::Limits, _) => true,
         (Variable::Object, _) => {
             let path = writes::path(keys.iter().copied());
-            let reads =
-                |field: &[&str]| writes::overlap(&path, &writes::path(field.iter().copied()));
+            let reads = |field: &[&str]| {
+                writes::overlap(&path, &writes::path(field.iter().copied()))
+                    && check.expression.depends_on(field)
+            };
             let reads_amounts = |side| reads(&["spec", "containers", "*", "resources", side]);
             (DEFAULTED.iter()).any(|field| pod["spec"][field].is_null() && reads(&["spec", field]))
                 || (["requests", "limits"].into_iter())

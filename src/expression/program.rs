@@ -96,6 +96,12 @@ impl Program {
         })
     }
 
+    /// Unlike [`Self::paths`], this follows a macro's variable into the items of a list.
+    pub fn depends_on(&self, field: &[&str]) -> bool {
+        let written = syntax::parse(&self.source, Dialect::Rule).ok();
+        written.is_none_or(|tree| reads::depends_on(&tree, field))
+    }
+
     pub fn error(&self, cause: Cause) -> Error {
         Error::new(&self.source, cause)
     }

@@ -26,25 +26,48 @@ struct Reader<'a> {
     /// The names that the enclosing macros bind, and what each stands for.
     locals: Vec<(&'a str, Option<Part>)>,
     reads: Vec<Read>,
+    /// Each path of the pod that it uses, and whether that takes in all that lies below the path.
+    pod_paths: Vec<(Vec<Selector>, bool)>,
 }
 
 pub fn of(tree: &IdedExpr, dialect: Dialect<'_>) -> Box<[Read]> {
-    let mut reader = Reader {
-        roots: dialect.roots(),
-        locals: Vec::new(),
-        reads: Vec::new(),
-    };
-    reader.uses(tree, &Usage::Whole);
-    reader.reads.into()
+    Reader::run(tree, dialect).reads.into()
+}
+
+/// Whether a rule's expression may depend on this field of the pod. `*` stands for any item.
+pub fn depends_on(tree: &IdedExpr, field: &[&str]) -> bool {
+    let meets = |(step, key): (&Selector, &&str)| !matches!(step, Selector::Key(own) if *key != "*" && **own != **key);
+    let paths = Reader::run(tree, Dialect::Rule).pod_paths;
+    paths.iter().any(|(path, is_deep)| {
+        (*is_deep || path.len() >= field.len()) && path.iter().zip(field).all(meets)
+    })
 }
 
 impl<'a> Reader<'a> {
+    fn run(tree: &'a IdedExpr, dialect: Dialect<'_>) -> Self {
+        let mut reader = Self {
+            roots: dialect.roots(),
+            locals: Vec::new(),
+            reads: Vec::new(),
+            pod_paths: Vec::new(),
+        };
+        reader.uses(tree, &Usage::Whole);
+        reader
+    }
+
+    fn touch(&mut self, part: Option<&Part>, is_deep: bool) {
+        if let Some(Part(Root::Rule(Variable::Object), path)) = part {
+            self.pod_paths.push((path.clone(), is_deep));
+        }
+    }
+
     fn uses(&mut self, tree: &'a IdedExpr, usage: &Usage) {
         let part = self.visit(tree);
         self.note(part, usage);
     }
 
     fn note(&mut self, part: Option<Part>, usage: &Usage) {
+        self.touch(part.as_ref(), *usage != Usage::Counted);
         let paths = part.map(paths).unwrap_or_default().into_iter();
         for read in paths.filter_map(|(source, path)| Read::new(source, path, usage.clone())) {
             if !self.reads.contains(&read) {
@@ -64,14 +87,18 @@ impl<'a> Reader<'a> {
                 return Some(Part(*root, Vec::new()));
             }
             Expr::Select(select) => {
-                let part = self.visit(&select.operand).filter(|_| !select.test)?;
-                return Some(part.then(Selector::key(&select.field)));
+                let part = self
+                    .visit(&select.operand)?
+                    .then(Selector::key(&select.field));
+                self.touch(Some(&part), false);
+                return (!select.test).then_some(part);
             }
             Expr::Call(call) => return self.call(call),
             Expr::Comprehension(each) => {
                 let item = self
                     .visit(&each.iter_range)
                     .map(|part| part.then(Selector::Item));
+                self.touch(item.as_ref(), each.iter_var2.is_some());
                 self.uses(&each.accu_init, &Usage::Whole);
                 self.locals.push((&each.accu_var, None));
                 self.uses(&each.result, &Usage::Whole);
@@ -115,7 +142,9 @@ impl<'a> Reader<'a> {
                     Expr::Literal(_) => Selector::Item,
                     _ => Selector::Any,
                 };
-                return Some(self.visit(container)?.then(step));
+                let part = self.visit(container)?.then(step);
+                self.touch(Some(&part), false);
+                return Some(part);
             }
             ("orValue", [optional, default]) => {
                 self.uses(default, &Usage::Whole);
@@ -123,7 +152,14 @@ impl<'a> Reader<'a> {
             }
             ("value", [optional]) => return self.visit(optional),
             ("hasValue", [optional]) => drop(self.visit(optional)),
-            ("size", [sized]) => self.uses(sized, &Usage::Counted),
+            ("size", [sized]) => {
+                let part = self.visit(sized);
+                self.touch(
+                    part.clone().map(|it| it.then(Selector::Any)).as_ref(),
+                    false,
+                );
+                self.note(part, &Usage::Counted);
+            }
             (EQUALS | NOT_EQUALS, [left, right]) => {
                 self.uses(left, &compared([*right]));
                 self.uses(right, &compared([*left]));

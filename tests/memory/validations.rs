@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{Api, NAMESPACE, RUNNER_NAMESPACE, Replica, Runner, WORKFLOW_POD, eventually};
 
 const DENY: &str = "preconditions: \"job.repository == 'acme/trainer'\", deny: not today";
-const VALIDATION: &str = "validations: [{expression: \"job.repository != 'acme/trainer' || object.spec.containers[0].image.startsWith('registry.example/')\", message: not today}]";
+const VALIDATION: &str = "validations: [{expression: \"job.repository != 'acme/trainer' || object.spec.containers.all(c, c.image.startsWith('registry.example/'))\", message: not today}]";
 const CLAIM: &str = "podtailor-c-1";
 
 fn permitted_runner(api: &Api) -> Runner {
