@@ -32,7 +32,7 @@ use serde_json::Value;
 
 use self::{
     accounts::Accounts,
-    actions::{caches, headroom},
+    actions::{caches, headroom, sizing},
     journal::Journal,
     subject::Subject,
 };
@@ -58,6 +58,7 @@ use crate::{
 pub const ANNOTATION: &str = "podtailor.dev/rules";
 
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an input of its own")]
 pub struct Admission<'a> {
     pub pod: &'a Value,
     pub namespace: &'a str,
@@ -69,6 +70,8 @@ pub struct Admission<'a> {
     pub require_match: bool,
     /// Whether a controller would let a gated runner of this namespace go.
     pub headroom: bool,
+    /// Whether placeholders may hold capacity on the node that the pod arrived pinned to.
+    pub is_node_reserved: bool,
     /// Also report the rules that did not match, and why not.
     pub explain: bool,
     pub context: &'a dyn Context,
@@ -92,7 +95,7 @@ pub enum Target {
 impl<'a> Admission<'a> {
     /// With no requester, no context, no clock and no options.
     pub fn new(pod: &'a Value, namespace: &'a str, facts: &'a Facts) -> Self {
-        static NO_SIZES: Sizes = Sizes::NONE;
+        static NO_SIZES: LazyLock<Sizes> = LazyLock::new(Sizes::default);
         static NO_CONTEXT: LazyLock<Given> = LazyLock::new(Given::default);
         Self {
             pod,
@@ -102,6 +105,7 @@ impl<'a> Admission<'a> {
             loans: None,
             require_match: false,
             headroom: false,
+            is_node_reserved: false,
             explain: false,
             context: &*NO_CONTEXT,
             sizes: &NO_SIZES,
@@ -186,7 +190,9 @@ impl<'r> Ruling<'r> {
     pub fn is_refused_in_doubt(&self) -> bool {
         self.refusal().is_some_and(|(rule, status)| match status {
             Status::Missing(_) => true,
-            Status::Failed(_) => rule.actions.iter().any(|it| !it.awaits().is_empty()),
+            Status::Failed(_) => {
+                rule.is_policy() && rule.actions.iter().any(|it| !it.awaits().is_empty())
+            }
             _ => false,
         })
     }
@@ -211,9 +217,21 @@ fn pipeline<'r>(
     wanted: impl Fn(&Rule) -> bool,
     subject: &Subject<'_>,
 ) -> Result<Ruling<'r>, Need> {
-    let mut accounts = Accounts::new(subject.effort);
-    let outcome = stages(rules, wanted, subject, &mut accounts);
-    accounts.confirm().and(outcome)
+    let attempt = |subject: &Subject<'_>| {
+        let mut accounts = Accounts::new(subject.effort);
+        let outcome = stages(rules, &wanted, subject, &mut accounts);
+        accounts.confirm().and(outcome)
+    };
+    let outcome = attempt(subject)?;
+    // A learnt size must never be why a job fails.
+    let Some(left_out) = sizing::left_out(&outcome) else {
+        return Ok(outcome);
+    };
+    let sizes = &Sizes::default();
+    Ok(Ruling {
+        sizing: Some(left_out),
+        ..attempt(&Subject::new(Admission { sizes, ..**subject }))?
+    })
 }
 
 fn stages<'r>(
@@ -251,6 +269,7 @@ fn stages<'r>(
         Some(Kind::Workflow) => headroom::hand_over(&mut pod, subject, &mut journal),
         _ => {}
     }
+    headroom::unpin(&mut pod, subject, &mut journal);
     validate::pod(&pod, &selected.undecided, subject, &mut journal, accounts)?;
     if pod == *admission.pod {
         return Ok(journal.close(None));
@@ -259,7 +278,9 @@ fn stages<'r>(
     if subject.kind.is_some_and(|kind| kind != Kind::BusyRunner) {
         advice::give(&pod, subject, &mut journal);
         let names: Vec<_> = journal.applied().map(|rule| &*rule.name).collect();
-        *pod.make(&["metadata", "annotations", ANNOTATION]) = names.join(",").into();
+        if !names.is_empty() {
+            *pod.make(&["metadata", "annotations", ANNOTATION]) = names.join(",").into();
+        }
     }
     Ok(journal.close(Some(pod)))
 }

@@ -65,8 +65,7 @@ pub struct Start<'a> {
 /// What the features that are on add to admissions.
 #[derive(Default)]
 pub struct Admissions {
-    /// The namespaces in which runners may be gated.
-    pub headroom: Vec<String>,
+    pub headroom: Option<headroom::Reservations>,
     pub lender: Option<caches::Lender>,
     pub keeps_history: bool,
     pub sizes: Option<sizing::published::SizeView>,

@@ -138,7 +138,8 @@ fn start_in_cluster(
         || Turn::WhileNobodyLeads(options.lease.clone()),
         Turn::WhileLeading,
     );
-    leftovers::start(cluster, &jobs, features.headroom.clone(), turn);
+    let served = features.headroom.as_ref().map(|it| it.namespaces.clone());
+    leftovers::start(cluster, &jobs, served.unwrap_or_default(), turn);
     let views = Views {
         jobs: Some(jobs),
         context: Some(context),

@@ -5,7 +5,7 @@ pub mod headroom;
 mod host_ports;
 mod inherit;
 pub mod placement;
-mod sizing;
+pub mod sizing;
 
 use std::{cell::RefCell, collections::HashSet};
 

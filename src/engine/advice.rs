@@ -4,11 +4,16 @@ use serde_json::Value;
 
 use super::{Subject, actions::placement, journal::Journal};
 use crate::{
-    model::pod::{self, Kind},
+    model::{
+        pod::{self, Kind},
+        sizing::{Decision, Resource},
+    },
     text::json::Json,
 };
 
 pub fn give(pod: &Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    about_unknown_static_size(journal);
+    about_resource_claims(pod, journal);
     if let Some(node) = pod::held_to(pod) {
         about_unknown_node(pod, node, subject, journal);
         about_resources(pod, node, subject, journal);
@@ -56,6 +61,32 @@ fn about_resources(pod: &Value, node: &str, subject: &Subject<'_>, journal: &mut
         journal.warn(format!(
             "the pod is pinned to the node {node} by nodeName, so nothing checks that its resources fit: a full node fails it (OutOfcpu); see placement"
         ));
+    }
+}
+
+/// A size from release 0.1 cannot tell whether the job has chosen another static size since.
+fn about_unknown_static_size(journal: &mut Journal<'_>) {
+    let unsure = (journal.sizing.as_deref())
+        .filter(|it| it.is_applied() && it.learnt.is_some_and(|learnt| learnt.base.is_none()));
+    let is_far_below = |it: &&Decision| {
+        let mut requests = Resource::ALL
+            .into_iter()
+            .filter_map(|resource| it.requests.get(resource).zip(it.before.get(resource)));
+        requests.all(|(learnt, before)| learnt < before / 10)
+    };
+    if let Some(Decision {
+        requests, before, ..
+    }) = unsure.filter(is_far_below)
+    {
+        journal.warn(format!("sizing overrides {before} with {requests}, which may have been learnt under another static size; `podtailor sizes --forget` resets it"));
+    }
+}
+
+/// Only the scheduler allocates the devices of a claim.
+fn about_resource_claims(pod: &Value, journal: &mut Journal<'_>) {
+    let spec = &pod["spec"];
+    if spec["nodeName"].is_string() && !spec["resourceClaims"].items().is_empty() {
+        journal.warn("the pod has a nodeName, so nothing allocates its resourceClaims and it never starts; add `placement: sameNode`".to_owned());
     }
 }
 

@@ -213,6 +213,7 @@ fn inputs(
             withheld(&namespace, ReadObject::Namespace)
         }),
         require_match: admission.require_match,
+        is_node_reserved: admission.is_node_reserved,
         loans: serde_json::to_value(admission.loans)?,
         no_runner: missing(Topic::Runner),
         no_job: missing(Topic::Job),

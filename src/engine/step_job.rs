@@ -93,8 +93,12 @@ pub fn decide<'r>(
     };
     let may_take_steps =
         |rule: &Rule| rule.matches.takes(Kind::Step) && rule.reaches(admission.namespace);
-    // The label puts the pod behind a webhook that fails closed, which is worth it only if a rule may want the pod.
-    if !pod::is_step_name(pod::name(job)) || !rules.all().iter().any(may_take_steps) {
+    // The label puts the pod behind a webhook that fails closed, which is worth it only if podtailor may change the pod.
+    let may_meet_placeholders =
+        admission.is_node_reserved || rules.with_headroom().next().is_some();
+    if !pod::is_step_name(pod::name(job))
+        || !(may_meet_placeholders || rules.all().iter().any(may_take_steps))
+    {
         return Ok(journal.close(None));
     }
     if let Some(refusal) = refusal(rules, admission)? {

@@ -9,6 +9,7 @@ mod matching;
 mod merging;
 mod owners;
 mod placing;
+mod sizing;
 mod steps;
 mod templates;
 mod tenants;

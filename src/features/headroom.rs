@@ -7,6 +7,7 @@
 //! ```
 //!
 //! Admission's part is in `engine::actions::headroom`. Here `world` indexes the pods, `ledger` keeps a node's account,
+//! `quota` a namespace's, `line` says who goes first,
 //! `decide` picks the next step, `memory` paces it, and `actions` sends it to the API server.
 
 mod actions;
@@ -14,21 +15,24 @@ mod controller;
 mod decide;
 mod ledger;
 pub mod leftovers;
+mod line;
 mod memory;
 mod metrics;
 mod placeholder;
 mod pod_affinity;
 mod pods;
+mod quota;
 #[cfg(test)]
 mod simulation;
 pub mod ungate;
+mod view;
 mod world;
 
 use clap::builder::NonEmptyStringValueParser;
 
+pub use self::view::Reservations;
 use self::{actions::Actor, controller::Controller, metrics::Metrics, placeholder::Template};
 use crate::{
-    cluster::store::Scope,
     features::{Feature, Flag, Grant, Place, Start, Switch},
     model::reservation::HOME,
 };
@@ -49,6 +53,7 @@ pub const FEATURE: Feature = Feature {
         ),
         Grant::new(&["patch"], "pods/resize", Place::Namespace(HOME)),
         Grant::new(&["get", "patch", "delete"], "pods", Place::RunnerNamespaces),
+        Grant::watch("resourcequotas", Place::Cluster),
     ],
     companion: None,
     is_used_by: |rule| rule.headroom.is_some(),
@@ -86,12 +91,13 @@ fn parse_user(text: &str) -> Result<User, String> {
 /// Every replica watches, so that any can take over at once. The leader acts.
 fn start(start: &mut Start<'_>) {
     let (cluster, options) = (start.cluster, &start.options.headroom);
-    (start.admissions.headroom).clone_from(&start.options.runner_namespace);
+    let reservations = Reservations::watch(cluster, start.jobs, &start.options.runner_namespace);
+    start.admissions.headroom = Some(reservations.clone());
     let leadership = start.leadership.clone();
     let controller = Controller {
         namespaces: start.options.runner_namespace.iter().cloned().collect(),
         jobs: start.jobs.clone(),
-        placeholders: cluster.watches.store(Scope::namespaces([HOME])),
+        reservations,
         rules: start.rules.clone(),
         slow_work: start.slow_work.clone(),
         actor: Actor {

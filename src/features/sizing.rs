@@ -14,7 +14,7 @@ pub const FEATURE: Feature = Feature {
     name: "sizing",
     switch: Switch::With("history"),
     needs_leader: false,
-    grants: &[],
+    grants: &[Grant::watch("limitranges", Place::Cluster)],
     companion: Some(Companion {
         name: "podtailor-observer",
         grants: &[

@@ -1,6 +1,9 @@
 //! What is kept of any pod.
 
-use std::time::{Duration, Instant};
+use std::{
+    cmp::Reverse,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
@@ -26,6 +29,7 @@ pub struct Pod {
     pub refusal: Option<String>,
     /// It has preempted other pods, and the scheduler keeps their capacity for it.
     pub is_nominated: bool,
+    pub priority: i64,
     /// The scheduler will preempt placeholders for it.
     pub can_preempt: bool,
     pub status: Status,
@@ -53,6 +57,7 @@ impl Pod {
                 || matches!(status["phase"].text(), "Succeeded" | "Failed"),
             refusal,
             is_nominated: !status["nominatedNodeName"].text().is_empty(),
+            priority: spec["priority"].as_i64().unwrap_or_default(),
             can_preempt: spec["preemptionPolicy"] != "Never"
                 && spec["priority"].as_i64().unwrap_or_default() > PRIORITY,
             status: Status::of(pod),
@@ -67,6 +72,11 @@ impl Pod {
                 self.since = before.since;
             }
         }
+    }
+
+    /// Sorts the pod that should go first before the others: by priority, then by age.
+    pub fn place_in_line(&self) -> (Reverse<i64>, Timestamp) {
+        (Reverse(self.priority), self.created)
     }
 
     pub fn age(&self, now: Instant) -> Duration {

@@ -10,7 +10,7 @@ use crate::{
     model::{
         facts::Runner,
         pod,
-        reservation::{self, GATE, PROTECTIONS, State, reserved_size},
+        reservation::{self, GATE, LIMITS_ANNOTATION, PROTECTIONS, State, reserved_size},
         resource_list::Size,
     },
     text::json::Json,
@@ -39,6 +39,7 @@ pub struct RunnerPod {
     pub has_started: bool,
     /// What is reserved for its workflow pod.
     pub reserved: Size,
+    pub reserved_limits: Size,
     /// The part of its own requests that its first placeholder holds too.
     pub share: Size,
     /// Which of [`PROTECTIONS`] it has.
@@ -73,6 +74,7 @@ impl Trim for RunnerPod {
             has_started: pod["status"]["phase"] != "Pending"
                 || containers.any(|container| container["state"]["waiting"].is_null()),
             reserved: reserved_size(pod).unwrap_or_default(),
+            reserved_limits: Size::parse(annotations[LIMITS_ANNOTATION].text()).unwrap_or_default(),
             share: reservation::runner_share(pod),
             protections: (PROTECTIONS.into_iter())
                 .filter(|key| annotations.get(key).is_some())

@@ -19,6 +19,8 @@ pub const STATE_LABEL: &str = "podtailor.dev/headroom";
 pub const RESERVATION_LABEL: &str = "podtailor.dev/reservation";
 /// On a runner: the size that is reserved for its workflow pod.
 pub const SIZE_ANNOTATION: &str = "podtailor.dev/reserved";
+/// On a runner: the limits that its workflow pod will have, where the rules spell them out.
+pub const LIMITS_ANNOTATION: &str = "podtailor.dev/reserved-limits";
 /// All that the `resize` subresource can change.
 pub const RESIZABLE: [&str; 2] = ["cpu", "memory"];
 /// The annotations by which Karpenter and Cluster Autoscaler are told to leave a pod's node alone.

@@ -4,6 +4,7 @@
 //! runs ──▶ Learnt::from_runs ──▶ Learnt ──▶ ConfigMaps ──▶ Sizes ──▶ Terms::requests ──▶ Decision
 //! ```
 
+mod bounds;
 pub mod catalogue;
 mod estimator;
 mod miss_rate;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
+    bounds::Bounds,
     estimator::{Learnt, MAX_RUNS, MIN_RUNS, Run},
     miss_rate::MissRate,
 };
@@ -22,6 +24,8 @@ use super::{digest::Digest, facts::Job, quantity::Quantity, resource_list::Size}
 
 /// On a pod that a `sizing` rule matched: a sentence that says what was learnt.
 pub const ANNOTATION: &str = "podtailor.dev/sizing";
+/// On a sized pod: the requests that its job had before, for when the API server calls again.
+pub const STATIC_ANNOTATION: &str = "podtailor.dev/static-size";
 /// On the ConfigMaps that hold learnt sizes.
 pub const LABEL: &str = "podtailor.dev/sizes";
 /// Where such a ConfigMap keeps its [`Shard`], as JSON. Another format would get another key.
@@ -32,16 +36,25 @@ pub const MEBIBYTE: u64 = 1 << 20;
 
 pub type Shard = BTreeMap<Digest, Learnt>;
 
-/// Runs with one key share a size. A key holds in one namespace, so that no tenant's rule can name another's.
-pub fn key(namespace: &str, text: &str) -> Digest {
-    Digest::of(&format!("{namespace} {text}"))
+/// Runs with one key share a size. A key holds in one namespace, and pull requests have their own.
+///
+/// `name` is the digest of the rule's own `key`, if it has one. The observer joins it to the pod's real
+/// namespace, so that no pod can name another namespace's key.
+pub fn key(namespace: &str, name: Option<Digest>, job: &Job, is_pull_request: bool) -> Digest {
+    // A namespace's name has no slash.
+    let scope = if is_pull_request { "/pull-request" } else { "" };
+    Digest::of(&match name {
+        Some(name) => format!("{namespace}{scope}/{}", name.0),
+        None => format!(
+            "{namespace}{scope} {} {} {}",
+            job.repository, job.workflow, job.name
+        ),
+    })
 }
 
-pub fn default_key(namespace: &str, job: &Job) -> Digest {
-    key(
-        namespace,
-        &format!("{} {} {}", job.repository, job.workflow, job.name),
-    )
+/// Where release 0.1 stored the size of a rule's own `key`.
+pub fn first_format_key(namespace: &str, text: &str) -> Digest {
+    Digest::of(&format!("{namespace} {text}"))
 }
 
 pub fn shard_of(key: Digest) -> usize {
@@ -58,24 +71,32 @@ pub fn shard_in(config_map: &Value) -> Option<serde_json::Result<Arc<Shard>>> {
         .map(serde_json::from_str)
 }
 
-/// Every learnt size that a replica knows.
+/// Every learnt size that a replica knows, and what the pod's namespace allows.
 #[derive(Clone, Debug, Default)]
-pub struct Sizes(Option<Arc<[Arc<Shard>]>>);
+pub struct Sizes {
+    pub shards: Vec<Arc<Shard>>,
+    pub bounds: Bounds,
+}
 
 impl Sizes {
-    pub const NONE: Self = Self(None);
-
     pub fn new(shards: impl IntoIterator<Item = Arc<Shard>>) -> Self {
-        Self(Some(shards.into_iter().collect()))
+        Self {
+            shards: shards.into_iter().collect(),
+            bounds: Bounds::default(),
+        }
     }
 
-    /// From the ConfigMaps of sizes among `objects`. As in a replica, one that is not valid counts as empty.
+    /// From the ConfigMaps of sizes and the LimitRanges among `objects`. As in a replica, a ConfigMap that is not valid counts as empty.
     pub fn from_objects(objects: &[Value]) -> Self {
-        Self::new(objects.iter().filter_map(shard_in).flatten())
+        let ranges = objects.iter().filter(|it| it["kind"] == "LimitRange");
+        Self {
+            bounds: ranges.map(Bounds::of).fold(Bounds::default(), Bounds::and),
+            ..Self::new(objects.iter().filter_map(shard_in).flatten())
+        }
     }
 
     pub fn get(&self, key: Digest) -> Option<&Learnt> {
-        self.0.as_deref()?.iter().find_map(|shard| shard.get(&key))
+        self.shards.iter().find_map(|shard| shard.get(&key))
     }
 }
 
@@ -185,7 +206,7 @@ impl Terms {
     pub fn requests(&self, learnt: &Learnt, current: Amounts) -> Amounts {
         Amounts::from_fn(|resource| {
             let amount = match resource {
-                Resource::Cpu => learnt.cpu_millis(),
+                Resource::Cpu => learnt.cpu_millis(current.cpu_millis),
                 Resource::Memory => learnt.memory_bytes(self.miss_rate, current.memory_bytes),
             };
             let at_least = self.min.get(resource).unwrap_or_default();
@@ -199,6 +220,9 @@ impl Terms {
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
     pub key: Digest,
+    /// The digest of the rule's own `key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Digest>,
     pub terms: Terms,
     pub learnt: Option<Learnt>,
     /// The job container's requests without sizing.
@@ -208,9 +232,18 @@ pub struct Decision {
     /// Each ceiling that held a request down, such as "the memory limit".
     pub held_by: Vec<String>,
     pub audit: bool,
+    #[serde(default, skip_serializing_if = "Bounds::is_open")]
+    pub bounds: Bounds,
+    /// Why the job keeps its static size, though one is learnt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<String>,
 }
 
 impl Decision {
+    pub fn is_applied(&self) -> bool {
+        !self.audit && self.requests != Amounts::default()
+    }
+
     pub fn runs(&self) -> u32 {
         self.learnt.map_or(0, |learnt| learnt.runs)
     }
@@ -219,7 +252,9 @@ impl Decision {
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let runs = self.runs();
-        if self.requests == Amounts::default() {
+        if let Some(reason) = &self.left_out {
+            return write!(f, "the job keeps its static size, because {reason}");
+        } else if self.requests == Amounts::default() {
             return write!(
                 f,
                 "no size is learnt yet: that takes {MIN_RUNS} measured runs"
@@ -278,7 +313,7 @@ mod tests {
             name: "build".into(),
             run_id: 1,
         };
-        let key = default_key("arc-runners", &job);
+        let key = key("arc-runners", None, &job, false);
         assert_eq!(config_map_name(shard_of(key)), "podtailor-sizes-6");
         let requests = Terms::default().requests(sizes.get(key).unwrap(), Amounts::default());
         assert_eq!(requests.to_string(), "cpu 1150m, memory 5000Mi");

@@ -13,7 +13,7 @@ use super::review::Request;
 use crate::{
     cluster::context::{View, Watched},
     engine::{self, Admission, Effort, Loans, Need, Ruling, Verdict, history, step_job},
-    features::{Admissions, caches::Borrower, sizing::published::SizeView},
+    features::{Admissions, caches::Borrower},
     jobs::Jobs,
     model::{
         budget,
@@ -117,15 +117,19 @@ impl Admitter {
         let mut loans = self.views.features.lender.is_none().then(Loans::new);
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
         let refusal = Kind::of(pod).and_then(|kind| snapshot.refusal(request.namespace(), kind));
+        let (namespace, reservations) =
+            (request.namespace(), self.views.features.headroom.as_ref());
         // Without all the rules, no controller would remove a runner's gate.
-        let may_gate = snapshot.rules_for(request.namespace()).is_some()
-            && (self.views.features.headroom.iter()).any(|name| name == request.namespace());
+        let may_gate = snapshot.rules_for(namespace).is_some()
+            && reservations.is_some_and(|it| it.namespaces.iter().any(|name| name == namespace));
+        let is_node_reserved = (reservations.zip(pod["spec"]["nodeName"].as_str()))
+            .is_some_and(|(it, node)| it.may_be_on(node));
         let sizes = self
             .views
             .features
             .sizes
             .as_ref()
-            .map(SizeView::current)
+            .map(|sizes| sizes.of(namespace))
             .unwrap_or_default();
         loop {
             let context = self.views.context.as_ref().map(Watched::view);
@@ -134,6 +138,7 @@ impl Admitter {
                 loans: loans.as_ref(),
                 require_match: self.settings.require_match,
                 headroom: may_gate,
+                is_node_reserved,
                 sizes: &sizes,
                 effort,
                 now: SystemTime::now(),
@@ -171,6 +176,7 @@ impl Admitter {
                         loans = self.views.features.lender.is_none().then(Loans::new);
                         continue;
                     }
+                    let outcome = self.within_quota(outcome, request);
                     let note = (self.views.features.keeps_history)
                         .then(|| history::note(rules, admission, &outcome));
                     return Admitted {
@@ -187,6 +193,21 @@ impl Admitter {
                     };
                 }
             }
+        }
+    }
+
+    /// A runner pod counts against its quota even while it is gated.
+    fn within_quota<'r>(&self, outcome: Ruling<'r>, request: &Request) -> Ruling<'r> {
+        let runner = match &outcome.verdict {
+            _ if Kind::of(&request.object) != Some(Kind::Runner) => return outcome,
+            Verdict::Denied(_) => return outcome,
+            Verdict::Changed(runner) => runner,
+            Verdict::Unchanged => &request.object,
+        };
+        let reservations = self.views.features.headroom.as_ref();
+        match reservations.and_then(|it| it.quota_refusal(request.namespace(), runner)) {
+            Some(reason) => Ruling::refused(&reason),
+            None => outcome,
         }
     }
 

@@ -6,6 +6,7 @@ mod deadlines;
 mod failures;
 mod full_node;
 mod job_needs;
+mod sharing;
 mod stage;
 
 use serde_json::{Value, json};

@@ -20,6 +20,26 @@ value: -1
 preemptionPolicy: Never
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podtailor-headroom
+  {{- include "podtailor.metadata" . | nindent 2 }}
+rules:
+  # Keeping room in a namespace's quota for each job that has a reservation.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podtailor-headroom
+  {{- include "podtailor.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podtailor-headroom}
+subjects:
+  {{- include "podtailor.subjects" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: podtailor-headroom

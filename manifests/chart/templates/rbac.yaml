@@ -27,6 +27,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  {{- if .Values.history.enabled }}
+  # Keeping learnt sizes within what each namespace allows.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.context.namespaces }}
   # Rules that select by the labels of a pod's namespace.
   - apiGroups: [""]

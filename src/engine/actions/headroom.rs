@@ -17,7 +17,9 @@ use crate::{
         budget,
         facts::Facts,
         pod::Kind,
-        reservation::{GATE, PROTECTIONS, SIZE_ANNOTATION, STATE_LABEL, State, protections},
+        reservation::{
+            GATE, LIMITS_ANNOTATION, PROTECTIONS, SIZE_ANNOTATION, STATE_LABEL, State, protections,
+        },
         resource_list::Size,
     },
     patch::{
@@ -28,12 +30,13 @@ use crate::{
     text::json::Json,
 };
 
-pub use self::hand_over::hand_over;
+pub use self::hand_over::{hand_over, unpin};
 
 /// What the rules want reserved for one runner.
 #[derive(Debug)]
 pub struct Plan {
     pub size: Size,
+    pub limits: Size,
     pub metadata: PlaceholderMetadata,
     /// The `nodeSelector`, `affinity`, `tolerations` and `runtimeClassName` that they will give its workflow pod.
     pub constraints: Value,
@@ -97,6 +100,7 @@ fn plan_with_rules<'r>(
     Some((
         Plan {
             size: headroom.size.clone(),
+            limits: headroom.limits.clone(),
             metadata,
             constraints,
         },
@@ -207,6 +211,10 @@ pub fn gate<'r>(
     }
     *runner.make(&["metadata", "labels", STATE_LABEL]) = State::Waiting.name().into();
     *runner.make(&["metadata", "annotations", SIZE_ANNOTATION]) = plan.size.to_string().into();
+    if !plan.limits.is_empty() {
+        *runner.make(&["metadata", "annotations", LIMITS_ANNOTATION]) =
+            plan.limits.to_string().into();
+    }
     protect(runner, |key| plan.metadata.annotations.get(key));
     for rule in matched {
         journal.revise(rule, Status::Applied);

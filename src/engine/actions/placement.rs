@@ -89,6 +89,22 @@ pub fn place(
     Ok(())
 }
 
+/// For a pod whose runner's tolerations are not known. Its `nodeName` ignored every `NoSchedule` taint.
+pub fn schedule_where_pinned(pod: &mut Value) -> Result<(), Error> {
+    let node = pod.make(&["spec"]).unset("nodeName").unwrap_or_default();
+    merge::require_terms(
+        pod,
+        &[json!({"matchFields": [is("metadata.name", node.text())]})],
+    )?;
+    let all = json!([{"operator": "Exists", "effect": "NoSchedule"}]);
+    Ok(merge::fill_field(
+        pod.make(&["spec"]),
+        POD.at(&["spec"]),
+        "tolerations",
+        &all,
+    )?)
+}
+
 fn is(key: &str, value: &str) -> Value {
     json!({"key": key, "operator": "In", "values": [value]})
 }

@@ -65,7 +65,14 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
     };
     let learnt =
         (record.sizing.iter()).filter_map(|decision| Some((decision.key, decision.learnt?)));
-    let sizes = Sizes::new([Arc::new(learnt.collect::<Shard>())]);
+    let sizes = Sizes {
+        bounds: record
+            .sizing
+            .as_ref()
+            .map(|it| it.bounds)
+            .unwrap_or_default(),
+        ..Sizes::new([Arc::new(learnt.collect::<Shard>())])
+    };
     // With no cache pools, an admission starts with an empty answer. With them, it has none until it asks.
     let lent: Option<Loans> = serde_json::from_value(request.loans.clone()).unwrap_or_default();
     let mut loans = lent.clone().filter(Loans::is_empty);
@@ -74,6 +81,7 @@ pub fn replay(rules: &RuleSet, record: &Record, inputs: Option<&Inputs>) -> Repl
             user_info: &request.user_info,
             loans: loans.as_ref(),
             require_match: request.require_match,
+            is_node_reserved: request.is_node_reserved,
             context: &context,
             sizes: &sizes,
             now: record.admitted_at.unwrap_or(record.created_at).into(),

@@ -61,7 +61,7 @@ impl Case {
             pod,
             runner,
             job: Job::of(&objects["items"][1]).unwrap(),
-            sizes: Sizes::NONE,
+            sizes: Sizes::default(),
         }
     }
 
@@ -69,12 +69,13 @@ impl Case {
     fn with_runs(count: usize) -> Self {
         let case = Self::new(WORKFLOWS[0]);
         let run = Run {
+            seconds: 60,
             memory_bytes: 10 << 30,
             cpu_millis: Some(4000),
             ..Run::default()
         };
         let learnt = (
-            sizing::default_key(NAMESPACE, &case.job),
+            sizing::key(NAMESPACE, None, &case.job, false),
             Learnt::from_runs(&vec![run; count], None),
         );
         Self {

@@ -108,6 +108,13 @@ impl Actor {
             (Action::Release(placeholder), Some(runner), Some(Sources { pod, .. })) => {
                 self.update(runner, release_patch(pod, placeholder)).await
             }
+            (Action::ReleaseOther(other, placeholder), ..) => {
+                self.update(other, release_patch(&other.facts.pod(), placeholder))
+                    .await
+            }
+            (Action::GiveBack(_), Some(runner), _) => {
+                self.update(runner, label_patch(State::Cancelled)).await
+            }
             (Action::Mark(state), Some(runner), _) if runner.gates == Gates::None => {
                 self.update(runner, label_patch(*state)).await
             }
@@ -117,7 +124,7 @@ impl Actor {
             (Action::GiveUp(_), Some(runner), _) => {
                 self.update(runner, ungate_patch(State::Cancelled)).await
             }
-            (Action::DeleteRunner(_), Some(RunnerPod { pod, .. }), _) => {
+            (Action::DeleteRunner(_) | Action::MakeRoom, Some(RunnerPod { pod, .. }), _) => {
                 let runners = pods(&self.client, &pod.key.namespace);
                 unless_stale(runners.delete(&pod.key.name, &only(pod)).await)
                     .map_err(Error::DeleteRunner)

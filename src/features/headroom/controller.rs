@@ -1,6 +1,10 @@
 //! The leader's loop: judge a runner or a placeholder whenever a pod on its node changes, and take the next step.
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{
     StreamExt,
@@ -11,12 +15,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tracing::{debug, warn};
 
 use super::{
+    Reservations,
     actions::{Actor, Sources},
     decide::{Action, Reason, TIMEOUT, Wanted},
     memory::Memory,
     metrics::Metrics,
     placeholder::{FINGERPRINT_ANNOTATION, Template},
-    pods::Placeholder,
+    quota::Account,
     world::{Subject, Update, World},
 };
 use crate::{
@@ -47,12 +52,15 @@ const CONCURRENCY: usize = 16;
 /// A job costs about five writes, so this starts 20 jobs a second. The scheduler's own limit is 50 requests.
 const WRITES_PER_SECOND: u32 = 100;
 const WRITE_BURST: u32 = 500;
+const QUOTA_PATIENCE: Duration = Duration::from_secs(5);
+/// A namespace's account with its quota walks all its runners, so one serves for this long.
+const ACCOUNT_LASTS: Duration = Duration::from_millis(200);
 
 pub struct Controller {
     /// Those of the runners. A workflow pod may be in any.
     pub namespaces: HashSet<String>,
     pub jobs: Jobs,
-    pub placeholders: Store<Placeholder>,
+    pub reservations: Reservations,
     pub slow_work: SlowWork,
     pub rules: Live,
     pub actor: Actor,
@@ -73,12 +81,15 @@ struct LeaderLoop<'a> {
 struct State {
     world: World,
     memory: Memory,
+    accounts: HashMap<String, (Instant, Option<Account>)>,
 }
 
 impl Controller {
     pub async fn lead(&self) {
         self.jobs.listed().await;
-        self.placeholders.listed().await;
+        self.reservations.placeholders.listed().await;
+        // Without the grant, runners are released as if there were no quota.
+        drop(tokio::time::timeout(QUOTA_PATIENCE, self.reservations.quotas.listed()).await);
         let (plans, planned) = Evaluations::new(self.slow_work.clone());
         let leader = LeaderLoop {
             controller: self,
@@ -87,7 +98,7 @@ impl Controller {
             plans,
         };
         let pod_changes = stream::select_all([
-            leader.follow(&self.placeholders, Update::Placeholder),
+            leader.follow(&self.reservations.placeholders, Update::Placeholder),
             leader.follow(&self.jobs.runners, Update::Runner),
             leader.follow(&self.jobs.pods, Update::Workflow),
             planned.map(Subject::Runner).boxed(),
@@ -142,6 +153,12 @@ impl LeaderLoop<'_> {
         let state = &mut *self.state();
         state.memory.forget(&state.world, Instant::now());
         self.plans.forget();
+        let gated: HashSet<_> = state
+            .world
+            .gated_runners()
+            .map(|it| it.pod.uid.clone())
+            .collect();
+        state.world.shortages.retain(|uid, _| gated.contains(uid));
         state.world.subjects()
     }
 
@@ -151,6 +168,7 @@ impl LeaderLoop<'_> {
                 let Some(runner) = self.state().world.runner(key).map(|it| it.facts.clone()) else {
                     return Next::Done;
                 };
+                self.look_up_quota(key);
                 let snapshot = self.controller.rules.snapshot();
                 if snapshot.rules_for(&key.namespace).is_none() {
                     return self.without_rules(key);
@@ -189,6 +207,33 @@ impl LeaderLoop<'_> {
                 .await;
         }
         decision.again_in.map_or(Next::Done, Next::After)
+    }
+
+    /// Notes in the world whether a gated runner's job has room in its namespace's quota.
+    fn look_up_quota(&self, key: &Key) {
+        let State {
+            world, accounts, ..
+        } = &mut *self.state();
+        let Some(runner) = world
+            .runner(key)
+            .filter(|it| it.state == Reservation::Waiting)
+            .cloned()
+        else {
+            return;
+        };
+        let is_fresh =
+            |(made, _): &(Instant, _)| made.elapsed() < ACCOUNT_LASTS && *made > runner.pod.since;
+        if !accounts.get(&key.namespace).is_some_and(is_fresh) {
+            let account = self.controller.reservations.account(&key.namespace);
+            accounts.insert(key.namespace.clone(), (Instant::now(), account));
+        }
+        let account = accounts.get(&key.namespace).and_then(|(_, it)| it.as_ref());
+        match account.and_then(|it| it.shortages.get(&runner.pod.uid)) {
+            Some(shortage) => world
+                .shortages
+                .insert(runner.pod.uid.clone(), shortage.clone()),
+            None => world.shortages.remove(&runner.pod.uid),
+        };
     }
 
     fn without_rules(&self, key: &Key) -> Next {
@@ -247,6 +292,15 @@ impl LeaderLoop<'_> {
                     "podtailor removed the scheduling gate without a reservation, because {cause}"
                 );
                 self.tell(Some(runner), Reason::ReservationCancelled, &message);
+            }
+            Action::GiveBack(cause) => {
+                let message = format!("podtailor gave the reservation back, because {cause}");
+                self.tell(Some(runner), Reason::ReservationCancelled, &message);
+            }
+            Action::MakeRoom => {
+                metrics.runners_deleted.inc();
+                let message = "podtailor deleted the runner pod, which ARC creates again, because waiting runners fill the ResourceQuota and leave no room for a job";
+                self.tell(Some(runner), Reason::RunnerDeleted, message);
             }
             Action::DeleteRunner(cause) => {
                 metrics.runners_deleted.inc();

@@ -64,7 +64,13 @@ pub enum Action {
     Annotate,
     /// Remove the runner's gate, and send it to this placeholder's node.
     Release(Arc<Placeholder>),
+    /// The same, for a runner that is ahead of this one in line.
+    ReleaseOther(Arc<RunnerPod>, Arc<Placeholder>),
     Mark(State),
+    /// End the reservation of a released runner, for this reason.
+    GiveBack(String),
+    /// Delete a gated runner whose own requests fill its quota. ARC creates it again.
+    MakeRoom,
     /// Remove the runner's gate with no reservation, for this reason.
     GiveUp(String),
     /// Delete a runner that has not started, for this reason. ARC creates it again.
@@ -74,6 +80,7 @@ pub enum Action {
 /// The reasons of the Events on a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    QuotaExceeded,
     PlaceholderNotCreated,
     PlaceholderNotPlaced,
     PlaceholderNotResized,
@@ -87,6 +94,7 @@ pub enum Reason {
 impl Reason {
     pub fn name(self) -> &'static str {
         match self {
+            Self::QuotaExceeded => "QuotaExceeded",
             Self::PlaceholderNotCreated => "PlaceholderNotCreated",
             Self::PlaceholderNotPlaced => "PlaceholderNotPlaced",
             Self::PlaceholderNotResized => "PlaceholderNotResized",

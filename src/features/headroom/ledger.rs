@@ -21,6 +21,8 @@ use crate::{
 /// For this long after it appears, a pod may have taken its capacity or not. The API does not show which.
 pub const SCHEDULING_TIME: Duration = Duration::from_secs(3);
 pub const NO_POD_SLOT: &str = "Too many pods";
+/// The scheduler never preempts for a device that a DRA driver serves.
+const NO_DEVICE: [&str; 1] = ["cannot allocate all claims"];
 const NO_CAPACITY: [&str; 2] = ["Insufficient", NO_POD_SLOT];
 
 /// Whether a gated runner can be released on a placeholder of its own.
@@ -54,14 +56,12 @@ enum StillHeld {
 }
 
 fn still_held(pod: &Pod, now: Instant) -> StillHeld {
-    if pod.node.is_some() || pod.has_ended {
+    if pod.node.is_some() || pod.has_ended || is_stuck(pod) {
         StillHeld::No
     } else if pod.age(now) < SCHEDULING_TIME {
         StillHeld::Maybe
     } else if pod.standing_refusal().is_none() {
         // The scheduler counts it on the node already, and waits for its volumes or its victims.
-        StillHeld::No
-    } else if !pod.can_preempt && pod.is_refused_for(&NO_CAPACITY) {
         StillHeld::No
     } else {
         StillHeld::Yes
@@ -148,8 +148,11 @@ impl Ledger {
     }
 }
 
+/// Whether the pod waits for capacity that only the removal of a placeholder can give it.
 fn is_stuck(pod: &Pod) -> bool {
-    pod.node.is_none() && !pod.has_ended && !pod.can_preempt && pod.is_refused_for(&NO_CAPACITY)
+    let cannot_take_it =
+        pod.is_refused_for(&NO_DEVICE) || (!pod.can_preempt && pod.is_refused_for(&NO_CAPACITY));
+    pod.node.is_none() && !pod.has_ended && cannot_take_it
 }
 
 fn offer(

@@ -45,7 +45,7 @@ pub struct History {
     pauses: HashMap<WriteKind, (Instant, Duration)>,
 }
 
-type WriteKind = (Discriminant<Action>, Option<&'static str>);
+type WriteKind = (Discriminant<Action>, Option<String>);
 
 impl Memory {
     /// The subject's next step. It has an action only if that may be tried now.
@@ -137,7 +137,8 @@ impl History {
     /// Successes are paced as failures are, so that writes which undo each other cannot loop quickly.
     fn take_turn(&mut self, action: &Action, now: Instant) -> (bool, Duration) {
         let (state, longest) = match action {
-            Action::Mark(state) => (Some(state.name()), LONGEST_PAUSE),
+            Action::Mark(state) => (Some(state.name().to_owned()), LONGEST_PAUSE),
+            Action::ReleaseOther(other, _) => (Some(other.pod.uid.clone()), LONGEST_PAUSE),
             Action::Shrink(..) => (None, LONGEST_RESIZE_PAUSE),
             _ => (None, LONGEST_PAUSE),
         };

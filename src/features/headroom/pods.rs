@@ -1,12 +1,13 @@
 //! What the controller keeps of a placeholder.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::placeholder::FINGERPRINT_ANNOTATION;
 use crate::{
     cluster::store::{Source, Trim},
     jobs::Pod,
     model::{
+        digest::Digest,
         reservation::{RESERVATION_LABEL, reserved_size},
         resource_list::Size,
     },
@@ -26,6 +27,8 @@ pub struct Placeholder {
     pub requests: Size,
     pub limits: Size,
     pub tolerations: Vec<Value>,
+    /// Equal for placeholders that the same nodes would take, their size aside.
+    pub shape: String,
 }
 
 impl Trim for Placeholder {
@@ -47,6 +50,18 @@ impl Trim for Placeholder {
             created_for: reserved_size(pod).unwrap_or_default(),
             requests: Size::of(&resources["requests"]),
             limits: Size::of(&resources["limits"]),
+            shape: {
+                let fields = [
+                    "nodeSelector",
+                    "affinity",
+                    "tolerations",
+                    "runtimeClassName",
+                    "schedulerName",
+                ];
+                Digest::of(&json!(fields.map(|field| &spec[field])).to_string())
+                    .0
+                    .to_string()
+            },
             tolerations: spec["tolerations"].items().to_vec(),
         })
     }

@@ -1,11 +1,11 @@
 //! The pods of every reservation as the watches last showed them, indexed by runner and by node.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use super::pods::Placeholder;
+use super::{pods::Placeholder, quota::Shortage};
 use crate::{
     cluster::store::Key,
     jobs::{HookPod, RunnerPod},
@@ -29,6 +29,8 @@ pub enum Update {
 
 #[derive(Default)]
 pub struct World {
+    /// By uid, the gated runners that wait for their namespace's quota.
+    pub shortages: HashMap<String, Shortage>,
     runners: BTreeMap<Key, Arc<RunnerPod>>,
     placeholders: BTreeMap<String, Arc<Placeholder>>,
     workflows: BTreeMap<Key, Arc<HookPod>>,
@@ -37,6 +39,8 @@ pub struct World {
     runners_by_state: Index<Key>,
     placeholders_by_runner: Index<String>,
     placeholders_by_node: Index<String>,
+    /// The placeholders of gated runners for which the scheduler has found no node.
+    refused_by_shape: Index<String>,
     workflows_by_runner: Index<Key>,
 }
 
@@ -60,6 +64,14 @@ impl World {
                     let (uid, node) = (&placeholder.runner_uid, &placeholder.pod.node);
                     self.placeholders_by_runner.set(Some(uid), &name, is_in);
                     self.placeholders_by_node.set(node.as_deref(), &name, is_in);
+                    let is_refused = node.is_none()
+                        && placeholder.fingerprint.is_some()
+                        && placeholder.pod.refusal.is_some();
+                    (self.refused_by_shape).set(
+                        is_refused.then_some(&placeholder.shape),
+                        &name,
+                        is_in,
+                    );
                     uids.push(uid.clone());
                     nodes.extend(node.clone());
                 }
@@ -135,6 +147,16 @@ impl World {
 
     pub fn placeholders_on(&self, node: &str) -> impl Iterator<Item = &Arc<Placeholder>> {
         let names = self.placeholders_by_node.get(node);
+        names.filter_map(|name| self.placeholder(name))
+    }
+
+    pub fn gated_runners(&self) -> impl Iterator<Item = &Arc<RunnerPod>> {
+        let keys = self.runners_by_state.get(State::Waiting.name());
+        keys.filter_map(|key| self.runner(key))
+    }
+
+    pub fn refused_placeholders(&self, shape: &str) -> impl Iterator<Item = &Arc<Placeholder>> {
+        let names = self.refused_by_shape.get(shape);
         names.filter_map(|name| self.placeholder(name))
     }
 

@@ -55,6 +55,12 @@ struct Selection {
     /// Only this scale set's jobs
     #[arg(long, value_name = "NAME")]
     scale_set: Option<String>,
+    /// Only the jobs of this workflow file
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// Only jobs with this display name
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
 }
 
 impl Selection {
@@ -64,6 +70,8 @@ impl Selection {
             since: self.since.or(default.map(ago)),
             repository: self.repository.clone(),
             scale_set: self.scale_set.clone(),
+            workflow: self.workflow.clone(),
+            job: self.job.clone(),
         }
     }
 }

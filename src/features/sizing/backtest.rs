@@ -78,6 +78,7 @@ fn requests(rows: &[Row], miss_rate: MissRate) -> Vec<u64> {
         job.sort_by_key(|(_, row)| (row.time, row.peak));
         let as_run = |(_, row): &(_, &Row)| Run {
             ended: row.time.as_second(),
+            seconds: 1,
             memory_bytes: row.peak,
             ..Run::default()
         };
@@ -90,7 +91,8 @@ fn requests(rows: &[Row], miss_rate: MissRate) -> Vec<u64> {
                 let latest = &runs[visible.saturating_sub(MAX_RUNS)..visible];
                 (learnt, seen) = (Some(Learnt::from_runs(latest, learnt.as_ref())), visible);
             }
-            let request = learnt.and_then(|learnt| learnt.memory_bytes(miss_rate, None));
+            let request =
+                learnt.and_then(|learnt| learnt.memory_bytes(miss_rate, Some(row.static_request)));
             requests[*index] = request.unwrap_or(row.static_request);
         }
     }

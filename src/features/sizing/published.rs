@@ -1,6 +1,6 @@
 //! The learnt sizes that the observer has published, as the watch of their ConfigMaps delivers them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tracing::warn;
@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         pod,
-        sizing::{LABEL, Shard, Sizes, shard_in},
+        sizing::{Bounds, LABEL, Shard, Sizes, shard_in},
     },
     runtime::Readiness,
 };
@@ -32,6 +32,15 @@ impl Trim for Published {
     }
 }
 
+impl Trim for Bounds {
+    const WATCH: &'static str = "limitranges";
+    const SOURCE: Source = Source::new(Self::WATCH, "v1", "limitranges");
+
+    fn trim(limit_range: &Value) -> Option<Self> {
+        Some(Self::of(limit_range))
+    }
+}
+
 pub fn watch(cluster: &Cluster) -> Store<Published> {
     cluster
         .watches
@@ -41,25 +50,42 @@ pub fn watch(cluster: &Cluster) -> Store<Published> {
 /// What admissions read.
 pub struct SizeView {
     store: Store<Published>,
+    limit_ranges: Store<Bounds>,
     namespace: String,
 }
 
 impl SizeView {
     pub fn start(cluster: &Cluster, readiness: &Readiness) -> Self {
         let (store, gate) = (watch(cluster), readiness.gate("learnt sizes"));
-        let awaited = store.clone();
+        let limit_ranges = cluster.watches.store(Scope::Cluster);
+        let (awaited, ranges) = (store.clone(), limit_ranges.clone());
         cluster.tasks.spawn_finite("learnt sizes", async move {
             awaited.listed().await;
+            // Without that grant the replica still serves, with static sizes.
+            drop(tokio::time::timeout(Duration::from_secs(5), ranges.listed()).await);
             gate.open();
         });
         Self {
             store,
+            limit_ranges,
             namespace: cluster.namespace.clone(),
         }
     }
 
-    pub fn current(&self) -> Sizes {
-        let config_maps = self.store.in_namespace(&self.namespace);
-        Sizes::new(config_maps.values().map(|published| published.0.clone()))
+    /// For the pods of `namespace`. There are none while its LimitRanges are not known.
+    pub fn of(&self, namespace: &str) -> Sizes {
+        if !self.limit_ranges.is_listed() {
+            return Sizes::default();
+        }
+        let (config_maps, ranges) = (
+            self.store.in_namespace(&self.namespace),
+            self.limit_ranges.in_namespace(namespace),
+        );
+        Sizes {
+            bounds: ranges
+                .values()
+                .fold(Bounds::default(), |all, one| all.and(**one)),
+            ..Sizes::new(config_maps.values().map(|published| published.0.clone()))
+        }
     }
 }

@@ -92,6 +92,8 @@ pub struct Request {
     /// The Namespace, if a rule could read it.
     pub namespace: Value,
     pub require_match: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_node_reserved: bool,
     /// The cache claims that were lent, in the engine's own form.
     pub loans: Value,
     /// Why the runner or the job could not be had, if the admission gave up on it.

@@ -12,7 +12,8 @@ use super::{
 use crate::{model::pod, text::json::Json};
 
 /// The reasons of the kubelet's Events about a pod that cannot start. Its status says only `ContainerCreating`.
-pub const OBSTACLES: [&str; 4] = [
+pub const OBSTACLES: [&str; 5] = [
+    "FailedPrepareDynamicResources",
     "FailedMount",
     "FailedAttachVolume",
     "FailedMapVolume",

@@ -63,6 +63,15 @@ impl Catalogue {
         learnt.owner = owner.try_into().unwrap_or_default();
         if learnt.is_useful() {
             self.insert(key, learnt);
+        } else {
+            self.remove(key);
+        }
+    }
+
+    pub fn remove(&mut self, key: Digest) {
+        if self.get(key).is_some() {
+            Arc::make_mut(&mut self.shards[shard_of(key)]).remove(&key);
+            self.unstored.insert(key);
         }
     }
 

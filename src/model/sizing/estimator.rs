@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MEBIBYTE, MissRate, float, whole};
+use super::{Amounts, MEBIBYTE, MissRate, float, whole};
 
 /// With fewer, nothing says how much the runs vary.
 pub const MIN_RUNS: u32 = 3;
@@ -27,6 +27,10 @@ const CPU_MARGIN: f64 = 1.15;
 const RAISE: f64 = 1.25;
 /// What is left of a size, at least, after a day.
 const KEPT_DAILY: f64 = 0.8;
+/// What is left of the static size, at least, after each of a job's first runs.
+const KEPT_EACH_STEP: f64 = 0.8;
+/// After so many, that is a millionth.
+const MAX_STEPS: u32 = 64;
 const DAY: i64 = 86_400;
 /// How long such a raise lasts, and how long a size outlives the runs behind it.
 const RAISE_LASTS: i64 = 7 * DAY;
@@ -36,6 +40,7 @@ const LIFETIME: i64 = 30 * DAY;
 pub struct Run {
     /// In seconds since 1970.
     pub ended: i64,
+    /// Zero for a run with too few samples to show its peak.
     pub seconds: u64,
     pub memory_bytes: u64,
     pub cpu_millis: Option<u64>,
@@ -56,13 +61,22 @@ pub struct Learnt {
     cpu: u32,
     /// Stands for the repository, among which the room for keys is shared.
     pub owner: u32,
+    /// The static size that the runs started from. Release 0.1 did not keep it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Amounts>,
+    /// How many steps the size may have come down from that; `None` for any number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    steps: Option<u32>,
+    /// A sized pod was refused, so until this second the job gets its static size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<i64>,
 }
 
 impl Learnt {
     /// `runs` are the latest, up to [`MAX_RUNS`]. `before` is the last result, from which a size falls only slowly.
     pub fn from_runs(runs: &[Run], before: Option<&Self>) -> Self {
         let at = runs.iter().map(|run| run.ended).max().unwrap_or_default();
-        let mut counted = without_cancelled(runs);
+        let (mut counted, last_full_run) = without_brief(runs);
         counted.sort_by_key(|run| Reverse(run.ended));
         let memory = sorted(counted.iter().map(|run| run.memory_bytes.div_ceil(1024)));
         let cpu = sorted(
@@ -79,21 +93,23 @@ impl Learnt {
             memory: SHARES.map(|share| narrow(all_but(share, &memory))),
             floor: narrow(whole(float(most_lacked.unwrap_or_default()) * RAISE)),
             cpu: narrow(all_but(CPU_SHARE, &cpu)),
-            owner: 0,
+            steps: Some(narrow(counted.len() as u64).saturating_sub(MIN_RUNS - 1))
+                .filter(|it| *it < MAX_STEPS),
+            ..Self::default()
         };
         match before.filter(|before| !before.has_expired(at)) {
-            Some(before) => fresh.after(before),
+            Some(before) => fresh.after(before, last_full_run < Some(at)),
             None => fresh,
         }
     }
 
-    fn after(mut self, before: &Self) -> Self {
+    fn after(mut self, before: &Self, was_brief: bool) -> Self {
         // Far fewer runs than before means that the database was lost. The old size then stands until they catch up.
         let knows_less = self.runs < before.runs / 2 || self.runs < before.runs.min(MIN_RUNS);
         // A job that has not run for a month must not lose a month's worth in one step.
         let elapsed = (self.at - before.at).clamp(0, DAY).unsigned_abs();
         let days = float(elapsed) / float(DAY.unsigned_abs());
-        let kept = if knows_less {
+        let kept = if knows_less || was_brief {
             1.0
         } else {
             KEPT_DAILY.powf(days)
@@ -107,10 +123,60 @@ impl Learnt {
             self.floor = 0;
         }
         self.cpu = slowly(self.cpu, before.cpu);
+        (self.base, self.paused_until) =
+            (before.base, before.paused_until.filter(|it| *it > self.at));
+        self.steps = (self.steps.zip(before.steps))
+            .map(|(now, then)| if was_brief { then } else { now.max(then) });
         if knows_less {
             (self.runs, self.at) = (before.runs, before.at);
         }
         self
+    }
+
+    /// A starved job shows only that it needs more than it had. It goes straight back to `cpu_millis`.
+    pub fn starved(&mut self, cpu_millis: u64) {
+        self.cpu = self.cpu.max(narrow(whole(float(cpu_millis) / CPU_MARGIN)));
+    }
+
+    pub fn pause(&mut self, now: i64) {
+        (self.at, self.paused_until) = (self.at.max(now), Some(now + LIFETIME));
+        self.steps
+            .get_or_insert(if self.runs == 0 { 0 } else { MAX_STEPS });
+    }
+
+    /// For a pull request, which need not take again the steps that its branch has taken.
+    pub fn after_steps_of(self, branch: &Self) -> Self {
+        Self {
+            steps: (self.steps.zip(branch.steps)).map(|(own, more)| own + more),
+            ..self
+        }
+    }
+
+    /// Whether the two give a job the same size, to within one part in twenty.
+    pub fn is_as_good_as(&self, other: &Self) -> bool {
+        let base = self.base.unwrap_or_default();
+        let figures = |it: &Self| {
+            let requests = [
+                it.cpu_millis(base.cpu_millis),
+                it.memory_bytes(MissRate::default(), base.memory_bytes),
+            ];
+            requests
+                .into_iter()
+                .map(Option::unwrap_or_default)
+                .chain(it.memory.map(u64::from))
+        };
+        figures(self)
+            .zip(figures(other))
+            .all(|(own, other)| own.abs_diff(other) <= own / 20)
+            && self.floor >= other.floor
+            && self.paused_until.is_some() == other.paused_until.is_some()
+            && (self.base.is_none() || self.base == other.base)
+    }
+
+    /// The least that a request of `current` may have come down to by now.
+    fn stepped_down(&self, current: Option<u64>) -> f64 {
+        let kept = |(current, steps)| float(current) * KEPT_EACH_STEP.powf(f64::from(steps));
+        current.zip(self.steps).map_or(0.0, kept)
     }
 
     pub fn has_expired(&self, now: i64) -> bool {
@@ -119,7 +185,7 @@ impl Learnt {
 
     /// Whether it can change any request.
     pub fn is_useful(&self) -> bool {
-        self.runs >= MIN_RUNS || self.floor > 0
+        self.runs >= MIN_RUNS || self.floor > 0 || self.paused_until.is_some()
     }
 
     /// Whether a run that ran out of memory sets the request.
@@ -141,15 +207,16 @@ impl Learnt {
         // Too few runs cannot show so rare a peak. Allow more, the more they vary and the fewer they are.
         let shortfall = -(rate * STEADIER * f64::from(self.runs + 1)).ln();
         let spread = self.above(0.0) - self.above(0.5);
+        let least = floor.max(self.stepped_down(current) / 1024.0);
         Some(bytes(
-            (usual + shortfall.max(0.0) * spread / 2.0).max(floor),
+            (usual + shortfall.max(0.0) * spread / 2.0).max(least),
         ))
     }
 
     /// In steps of 10 millicores.
-    pub fn cpu_millis(&self) -> Option<u64> {
-        (self.runs >= MIN_RUNS && self.cpu > 0)
-            .then(|| whole(f64::from(self.cpu) * CPU_MARGIN).next_multiple_of(10))
+    pub fn cpu_millis(&self, current: Option<u64>) -> Option<u64> {
+        let millis = (f64::from(self.cpu) * CPU_MARGIN).max(self.stepped_down(current));
+        (self.runs >= MIN_RUNS && self.cpu > 0).then(|| whole(millis).next_multiple_of(10))
     }
 
     /// The peak that `share` of the runs passed.
@@ -161,15 +228,20 @@ impl Learnt {
     }
 }
 
-/// A pod's status does not tell a cancelled run. One that was both far shorter and smaller than usual is taken for one.
-fn without_cancelled(runs: &[Run]) -> Vec<&Run> {
-    let long = all_but(0.25, &sorted(runs.iter().map(|run| run.seconds)));
-    let is_short = |run: &Run| run.seconds < long / 4;
-    let full = runs.iter().filter(|run| !is_short(run));
-    let usual = all_but(0.5, &sorted(full.map(|run| run.memory_bytes)));
-    (runs.iter())
-        .filter(|run| !is_short(run) || run.memory_bytes >= usual / 2)
-        .collect()
+/// A run that was far shorter than usual was cancelled, or failed early, and one with few samples may
+/// have peaked between them. Such a run counts only if it was the largest. Also returns when the last other run ended.
+fn without_brief(runs: &[Run]) -> (Vec<&Run>, Option<i64>) {
+    let measured = runs.iter().map(|run| run.seconds).filter(|it| *it > 0);
+    let least = (all_but(0.25, &sorted(measured)) / 4).max(1);
+    let (mut full, brief): (Vec<&Run>, Vec<_>) = runs.iter().partition(|run| run.seconds >= least);
+    let last = full.iter().map(|run| run.ended).max();
+    let highest = full.iter().map(|run| run.memory_bytes).max();
+    full.extend(
+        brief
+            .into_iter()
+            .filter(|run| highest.is_some_and(|it| run.memory_bytes > it)),
+    );
+    (full, last)
 }
 
 fn sorted(values: impl Iterator<Item = u64>) -> Vec<u64> {

@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    model::{names, quantity::Quantity},
+    model::{
+        names,
+        quantity::Quantity,
+        sizing::{MEBIBYTE, Resource},
+    },
     patch::merge::Compiler,
     rules::Phrase,
     text::{diagnostic::Diagnostic, yaml::Trail},
@@ -73,6 +77,15 @@ pub fn compile(specs: Vec<Spec>, compiler: &mut Compiler<'_>, at: &Trail<'_>) ->
         let max_volumes = spec.max_volumes.unwrap_or(10) as usize;
         let spare = spec.spare.unwrap_or(1) as usize;
         let size: Quantity = spec.size.0.parse().unwrap_or_default();
+        if size > Quantity::default() && size < Resource::Memory.quantity(MEBIBYTE) {
+            let diagnostic = Diagnostic::never_works(
+                &at.key("size"),
+                format!("a claim of {size} bytes holds nothing"),
+            );
+            compiler
+                .diagnostics
+                .push(diagnostic.advise("give a unit, such as 20Gi"));
+        }
         let checks = [
             (
                 "name",

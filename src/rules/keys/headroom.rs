@@ -54,6 +54,8 @@ pub struct Metadata {
 #[derive(Debug)]
 pub struct Headroom {
     pub size: Size,
+    /// The limits that the rule spells out for the job, which a ResourceQuota may count too.
+    pub limits: Size,
     pub metadata: Metadata,
 }
 
@@ -71,10 +73,54 @@ impl Headroom {
         let own = at.key("headroom");
         let metadata = spec.metadata.unwrap_or_default();
         check_metadata(&metadata, &own.key("metadata"), diagnostics);
+        let size = size(spec.requests, &own.key("requests"), diagnostics);
+        let [requests, limits] = ["requests", "limits"].map(|side| spelt_out(rule, side));
+        // A limit stands in for an absent request.
+        let asked = Size(limits.0.clone().into_iter().chain(requests.0).collect());
+        for resource in asked.beyond(&size) {
+            let message = format!(
+                "the rule requests {} of {resource}, but reserves {}, so its jobs may wait for the rest",
+                asked.get(resource),
+                size.get(resource)
+            );
+            diagnostics.push(
+                Diagnostic::warning(&own.key("requests"), message)
+                    .advise("reserve at least what the job requests"),
+            );
+        }
+        check_claims(rule, &own, diagnostics);
         Self {
-            size: size(spec.requests, &own.key("requests"), diagnostics),
+            size,
+            limits,
             metadata,
         }
+    }
+}
+
+/// The `requests` or the `limits` that the rule's patches give the job's container, less any that are computed.
+fn spelt_out(rule: &Definition, side: &str) -> Size {
+    rule.outlines().fold(Size::default(), |most, pod| {
+        let job = pod::containers(&pod)
+            .filter(|it| it["name"] == "$job" || it["name"] == pod::JOB_CONTAINER);
+        job.fold(most, |most, job| {
+            most.at_least(&Size::of(&job["resources"][side]))
+        })
+    })
+}
+
+/// A placeholder cannot hold a claim's devices for another pod.
+fn check_claims(rule: &Definition, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
+    let inherits = |action: &Action| matches!(action, Action::Inherit(inherit) if inherit.spec.iter().any(|field| field == "resourceClaims"));
+    if rule
+        .outlines()
+        .any(|pod| !pod["spec"]["resourceClaims"].is_null())
+        || rule.actions.iter().any(inherits)
+    {
+        let diagnostic = Diagnostic::never_works(
+            at,
+            "headroom cannot reserve `resourceClaims`, so the job could be held to a node that lacks the device",
+        );
+        diagnostics.push(diagnostic.at_key().advise("ask for the device as an extended resource, such as nvidia.com/gpu, or remove `headroom`"));
     }
 }
 

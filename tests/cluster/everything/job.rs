@@ -73,17 +73,37 @@ impl Job {
     }
 
     async fn start_runner(&self, world: &World) -> Runner {
-        let new = Runner::named(&self.name)
-            .namespace(self.namespace)
-            .scale_set(self.scale_set);
-        let new = new.unscheduled().idle().edit(replace_claims);
-        let mut runner = {
+        // As ARC does, it tries again when its pod is refused or deleted, which a full quota can cause.
+        let (mut runner, mut attempts) = (None::<Runner>, 0);
+        let runner = eventually(&format!("{} has a node", self.name), async || {
             let _calm = world.calm.read().await;
-            new.create(&world.cluster).await
-        };
-        runner.pod = self
-            .wait_for_pod(world, &self.name, "has a node", has_node)
-            .await;
+            let pod = world.cluster.find("Pod", self.namespace, &self.name).await;
+            match (pod, &runner) {
+                (Some(pod), Some(runner)) if has_node(&pod) => {
+                    let mut runner = runner.clone();
+                    runner.pod = pod;
+                    return Ok(runner);
+                }
+                (Some(pod), _) => return Err(pod["status"].to_string()),
+                (None, _) => attempts += 1,
+            }
+            world
+                .cluster
+                .delete("EphemeralRunner", self.namespace, &self.name)
+                .await;
+            let new = Runner::named(&self.name)
+                .namespace(self.namespace)
+                .scale_set(self.scale_set);
+            runner = Some(
+                new.unscheduled()
+                    .idle()
+                    .edit(replace_claims)
+                    .try_create(&world.cluster)
+                    .await?,
+            );
+            Err(format!("attempt {attempts}"))
+        })
+        .await;
         assert_eq!(
             runner.pod["metadata"]["labels"]["podtailor.dev/headroom"], "held",
             "{self:?}"

@@ -151,19 +151,19 @@ async fn add_volumes(cluster: &Cluster) {
     }
 }
 
-/// The quota refuses a container with no request, which the LimitRange then has to give.
+/// The quota fits only some of the jobs at once. It refuses a container with no request, which the LimitRange then has to give.
 async fn add_limits(cluster: &Cluster, namespace: &str) {
     let objects = format!(
         "
 apiVersion: v1
 kind: LimitRange
 metadata: {{name: defaults, namespace: {namespace}}}
-spec: {{limits: [{{type: Container, defaultRequest: {{cpu: 100m, memory: 64Mi}}}}]}}
+spec: {{limits: [{{type: Container, min: {{cpu: 50m}}, defaultRequest: {{cpu: 100m, memory: 64Mi}}}}]}}
 ---
 apiVersion: v1
 kind: ResourceQuota
 metadata: {{name: quota, namespace: {namespace}}}
-spec: {{hard: {{requests.cpu: '100', requests.memory: 200Gi}}}}
+spec: {{hard: {{requests.cpu: '6', requests.memory: 200Gi}}}}
 "
     );
     cluster.apply_yaml(&objects).await;

@@ -152,7 +152,12 @@ impl NewRunner {
         self
     }
 
-    pub async fn create(mut self, admin: &Api) -> Runner {
+    pub async fn create(self, admin: &Api) -> Runner {
+        self.try_create(admin).await.unwrap()
+    }
+
+    /// The error is why the pod was refused.
+    pub async fn try_create(mut self, admin: &Api) -> Result<Runner, String> {
         if let Some(object) = &self.ephemeral_runner {
             let owner = admin.create(object).await;
             self.pod["metadata"]["ownerReferences"] = json!([{
@@ -161,17 +166,17 @@ impl NewRunner {
                 "controller": true, "blockOwnerDeletion": true,
             }]);
         }
-        let pod = admin.create(&self.pod).await;
+        let pod = admin.try_create(&self.pod).await?.object;
         let text = |field: &str| pod["metadata"][field].as_str().unwrap().to_owned();
         let (name, namespace) = (text("name"), text("namespace"));
         let token = admin.token(&namespace, RUNNER_ACCOUNT, Some(&pod)).await;
-        Runner {
+        Ok(Runner {
             name,
             namespace,
             pod,
             own: admin.with_token(&token),
             admin: admin.clone(),
-        }
+        })
     }
 
     fn status(&mut self) -> &mut Value {

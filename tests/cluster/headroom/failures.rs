@@ -260,7 +260,10 @@ async fn runners_start_while_podtailor_is_down_and_it_catches_up() {
         .args(["ungate", "--runner-namespace", RUNNER_NAMESPACE])
         .run()
         .await;
-    assert_eq!(said.trim(), "arc-runners: removed the scheduling gate from 1 runner");
+    assert_eq!(
+        said.trim(),
+        "arc-runners: removed the scheduling gate from 1 runner"
+    );
     waiting.wait_for_node().await;
     waiting.finish().await;
 

@@ -61,3 +61,28 @@ pub fn hand_over(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'
         }
     }
 }
+
+/// Sends a pinned pod of the hooks through the scheduler where placeholders may fill its node. With a
+/// `nodeName` it could not preempt them, and the kubelet would fail it.
+pub fn unpin(pod: &mut Value, subject: &Subject<'_>, journal: &mut Journal<'_>) {
+    let (node, runner) = (&pod["spec"]["nodeName"], subject.facts.runner.known());
+    let is_reserved = subject.is_node_reserved || runner.is_some_and(|it| it.has_reservation);
+    let is_hooks = subject.kind.is_some_and(|kind| !kind.is_runner());
+    if !is_reserved
+        || !is_hooks
+        || node.text().is_empty()
+        || *node != subject.pod["spec"]["nodeName"]
+    {
+        return;
+    }
+    let mut placed = pod.clone();
+    let result = if runner.is_some_and(|runner| runner.node.as_deref() == node.as_str()) {
+        placement::place(Placement::SameNode, &mut placed, subject, journal)
+    } else {
+        placement::schedule_where_pinned(&mut placed)
+    };
+    match result {
+        Ok(()) => *pod = placed,
+        Err(error) => journal.warn(format!("the pod cannot preempt placeholders: {error}")),
+    }
+}

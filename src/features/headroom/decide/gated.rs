@@ -9,7 +9,9 @@ use super::{
 use crate::{
     features::headroom::{
         ledger::{Ledger, Offer},
+        line,
         pods::Placeholder,
+        quota::Shortage,
     },
     jobs::Gates,
     model::reservation::State,
@@ -31,6 +33,11 @@ pub fn decide(case: &Case<'_>) -> Decision {
         }
         (Gates::OursAlone, Some(wanted)) => wanted,
     };
+    if let Some(shortage) = case.world.shortages.get(&case.runner.pod.uid) {
+        return case
+            .annotate(wanted)
+            .unwrap_or_else(|| await_quota(shortage, case));
+    }
     if case.history.deletions >= MOST_DELETIONS {
         return Decision::act(Action::GiveUp(format!(
             "the runner could not start on its reserved node {MOST_DELETIONS} times"
@@ -39,7 +46,7 @@ pub fn decide(case: &Case<'_>) -> Decision {
     let decision = reserve(case, wanted);
     let failure = case.history.failure.as_ref();
     let is_exempt = match &decision.action {
-        Some(Action::Release(_)) => failure.is_none(),
+        Some(Action::Release(_) | Action::ReleaseOther(..)) => failure.is_none(),
         Some(_) => false,
         None => decision.is_patient || awaits_scheduler(case),
     };
@@ -52,6 +59,20 @@ pub fn decide(case: &Case<'_>) -> Decision {
         TIMEOUT.as_secs(),
         why.map_or("its placeholders did not stay on a node", String::as_str)
     )))
+}
+
+/// Meanwhile the runner holds no capacity, so a namespace cannot reserve more than its quota.
+fn await_quota(shortage: &Shortage, case: &Case<'_>) -> Decision {
+    let age = case.runner.pod.age(case.now);
+    patient(match case.placeholders().next() {
+        Some(placeholder) => Decision::act(Action::Remove(placeholder.clone())),
+        None if shortage.is_in_the_way && age >= QUIET_TIME => Decision::act(Action::MakeRoom),
+        None => Decision::wait().tell_if(
+            age >= QUIET_TIME,
+            Reason::QuotaExceeded,
+            shortage.message.clone(),
+        ),
+    })
 }
 
 fn patient(decision: Decision) -> Decision {
@@ -98,7 +119,14 @@ fn reserve(case: &Case<'_>, wanted: &Wanted) -> Decision {
     let usable = offers.iter().filter(|(.., offer)| *offer == Offer::Usable);
     let elsewhere = (usable.clone()).find(|(_, node, _)| !case.history.avoids(node, case.now));
     if let Some((placeholder, ..)) = elsewhere.or(usable.clone().nth(1)) {
-        return Decision::act(Action::Release(Arc::clone(placeholder)));
+        let placeholder = Arc::clone(placeholder);
+        return match line::ahead_of(case.runner, &placeholder, case.world) {
+            Some(other) => patient(Decision::act(Action::ReleaseOther(
+                other.clone(),
+                placeholder,
+            ))),
+            None => Decision::act(Action::Release(placeholder)),
+        };
     }
     if let Some(placeholder) = pending {
         return unscheduled(placeholder, case);

@@ -25,6 +25,7 @@ pub fn decide(case: &Case<'_>) -> Decision {
         None if runner.state == State::Claimed => Decision::act(Action::Mark(State::HandedOver)),
         None if runner.pod.node.is_none() => await_node(case),
         None if case.wanted.is_none() => case.cancel(),
+        None if !runner.pod.status.has_started => await_start(case),
         None => Decision::default(),
     };
     let (None, Some(wanted), Some(node)) = (&first.action, case.wanted, &runner.destination) else {
@@ -56,6 +57,27 @@ fn hand_over(workflow: &Pod, case: &Case<'_>) -> Decision {
         Reason::WorkflowPodNotScheduled,
         format!("the workflow pod {name} is not scheduled: {why}"),
     )
+}
+
+/// A runner that cannot start must not keep its job's capacity from the others.
+fn await_start(case: &Case<'_>) -> Decision {
+    let pod = &case.runner.pod;
+    let Some(failure) = &pod.status.failure else {
+        return Decision::default();
+    };
+    match TIMEOUT
+        .checked_sub(pod.age(case.now))
+        .filter(|left| !left.is_zero())
+    {
+        Some(left) => Decision {
+            again_in: Some(left),
+            ..Decision::default()
+        },
+        None => Decision::act(Action::GiveBack(format!(
+            "the runner cannot start: {}",
+            failure.reason
+        ))),
+    }
 }
 
 /// A runner's node affinity cannot be taken back, so the only way out is a new runner pod.

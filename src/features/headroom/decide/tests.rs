@@ -8,6 +8,7 @@ use crate::{
         world::{Subject, Update},
     },
     jobs::{Gates, HookPod, RunnerPod},
+    model::history::{Failure, Outcome},
 };
 
 /// One node, `n`, and jobs of one CPU.
@@ -228,4 +229,56 @@ fn a_write_that_never_takes_effect_is_repeated_ever_more_slowly() {
     let writes = (0..600).filter(|_| scene.after(1, &of(&runner)).action.is_some());
     let at_longest_pause = usize::try_from(600 / LONGEST_PAUSE.as_secs()).unwrap();
     assert!((at_longest_pause..at_longest_pause + 8).contains(&writes.count()));
+}
+
+#[test]
+fn a_runner_that_cannot_start_gives_its_reservation_back() {
+    let mut scene = Scene::new();
+    let runner = scene.released("r", |it| {
+        it.pod.node = Some("n".to_owned());
+        it.pod.status.failure = Some(Failure::new(Outcome::ImagePull, "no such image".to_owned()));
+    });
+    scene.placeholder(&runner, |_| {});
+    assert_eq!(scene.after(59, &of(&runner)).action, None);
+    let give_back = Action::GiveBack("the runner cannot start: no such image".to_owned());
+    assert_eq!(scene.after(1, &of(&runner)).action, Some(give_back));
+}
+
+#[test]
+fn capacity_goes_to_the_highest_priority_and_then_to_the_oldest() {
+    for (priorities, first) in [([0, 0, 0], "0"), ([0, 5, 0], "1"), ([0, 5, 9], "2")] {
+        let mut scene = Scene::new();
+        let runners = [0, 1, 2].map(|number: u8| {
+            let name = number.to_string();
+            let mut runner = pods::runner(&name, &name, size("cpu=1"), scene.now);
+            runner.pod.created += Duration::from_secs(number.into());
+            runner.pod.priority = priorities[usize::from(number)];
+            scene.show(runner)
+        });
+        for refused in &runners[..2] {
+            scene.placeholder(refused, |it| {
+                (it.pod.node, it.pod.refusal) = (None, Some("Insufficient cpu".into()))
+            });
+        }
+        scene.placeholder(&runners[2], |_| {});
+        let released = match scene.after(0, &of(&runners[2])).action {
+            Some(Action::ReleaseOther(other, _)) => other.pod.uid.clone(),
+            Some(Action::Release(_)) => "2".to_owned(),
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(released, first, "{priorities:?}");
+    }
+}
+
+#[test]
+fn a_placeholder_is_removed_for_a_pod_that_waits_for_its_dra_device() {
+    let mut scene = Scene::new();
+    let runner = scene.running("r");
+    let placeholder = scene.placeholder(&runner, |_| {});
+    scene.workflow(&runner, |it| {
+        it.pod.refusal = Some("1 cannot allocate all claims".into())
+    });
+    scene.after(5, &of(&runner));
+    let action = scene.after(0, &Subject::from(&placeholder)).action;
+    assert_eq!(action, Some(Action::Remove(placeholder)));
 }

@@ -18,6 +18,7 @@ fn first(runner: &Value, requests: &Value, constraints: Value) -> Value {
         user: Some(65535),
     };
     let plan = Plan {
+        limits: Size::default(),
         size: Size::of(requests),
         metadata: PlaceholderMetadata::default(),
         constraints,

@@ -195,6 +195,9 @@ impl Cluster {
                 }
                 is_same
             }
+            (Action::ReleaseOther(other, placeholder), _) => {
+                self.change_runner(&Action::Release(placeholder.clone()), other, &uid)
+            }
             (_, Some(runner)) => self.change_runner(action, runner, &uid),
             (_, None) => unreachable!("{action:?} needs a runner"),
         }

@@ -43,6 +43,7 @@ pub fn runner(name: &str, uid: &str, job: Size, since: Instant) -> RunnerPod {
         destination: None,
         has_started: false,
         reserved: job,
+        reserved_limits: Size::default(),
         share: size("cpu=500m"),
         protections: Vec::new(),
         volume_claims: vec![format!("{name}-work")],
@@ -66,6 +67,7 @@ pub fn placeholder(
         requests: size.cloned().unwrap_or(first),
         limits: Size::default(),
         tolerations: Vec::new(),
+        shape: String::new(),
     }
 }
 

@@ -6,7 +6,7 @@ use super::{DAY, Selection, period, source};
 use crate::{
     features::history::observer::query::{Answer, Hours, Query, SizeRow},
     terminal::{
-        render::BAD,
+        render::{BAD, count},
         text::{self, Cell, cell},
     },
 };
@@ -30,6 +30,9 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 #[group(id = "learnt")]
 #[command(after_help = "Without --since, it shows the jobs of the last 7 days.")]
 pub struct Options {
+    /// Forget the learnt sizes of the jobs that the filters select, so that they start again from their static size
+    #[arg(long)]
+    forget: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -37,6 +40,19 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, as_json: bool) -> anyhow::Result<()> {
+    if options.forget {
+        let query = Query::Forget {
+            filter: options.selection.filter(None),
+        };
+        let Answer::Forgotten(sizes) = options.source.open().await?.ask(&query).await? else {
+            bail!(source::WRONG_ANSWER);
+        };
+        anyhow::ensure!(
+            sizes > 0,
+            "none of the jobs that the filters select has a learnt size"
+        );
+        return text::print(&format!("forgot {}", count(sizes, "learnt size")));
+    }
     let filter = options.selection.filter(Some(7 * DAY));
     let period = period(&filter);
     let answer = options
@@ -101,6 +117,9 @@ fn row(row: &SizeRow) -> Vec<Cell> {
         row.limits.memory_bytes.filter(|_| row.memory_limit_too_low),
         row.out_of_memory,
     ) {
+        _ if row.is_paused => {
+            "static, since a sized pod was refused; --forget starts again".to_owned()
+        }
         (Some(limit), 0) => format!("the memory limit of {} is too low", text::memory(limit)),
         (Some(limit), runs) => format!(
             "{runs} out of memory; the limit of {} is too low",
@@ -112,7 +131,14 @@ fn row(row: &SizeRow) -> Vec<Cell> {
     vec![
         cell(&row.repository),
         cell(&row.workflow),
-        cell(&row.job),
+        cell(
+            row.job.clone()
+                + if row.is_pull_request {
+                    " (pull requests)"
+                } else {
+                    ""
+                },
+        ),
         cell(row.runs.to_string()),
         cell(plot(
             &row.recent_peak_memory_bytes,

@@ -30,7 +30,7 @@ pub struct History {
 }
 
 enum Connection {
-    File(Database),
+    File(PathBuf),
     Observer(PortForward),
 }
 
@@ -41,7 +41,7 @@ impl Options {
             .with_finish(ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(100));
         let connection = match &self.database {
-            Some(path) => Connection::File(Database::open_to_read(path)?),
+            Some(path) => Connection::File(path.clone()),
             None => {
                 Connection::Observer(Box::pin(PortForward::open(self.namespace.clone())).await?)
             }
@@ -56,7 +56,7 @@ impl Options {
 impl History {
     pub async fn ask(&mut self, query: &Query) -> anyhow::Result<Answer> {
         match &mut self.connection {
-            Connection::File(database) => Ok(database.answer(query)?),
+            Connection::File(path) => Ok(Database::open_for(path, query)?.answer(query)?),
             Connection::Observer(observer) => observer.ask(query).await,
         }
     }

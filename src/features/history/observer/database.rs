@@ -1,6 +1,7 @@
 //! The database file that holds job history. One observer writes it, and any number of commands read it.
 
 mod jobs;
+mod learning;
 mod parts;
 mod reports;
 mod retention;
@@ -24,9 +25,10 @@ use super::query::{Answer, Query};
 use crate::model::digest::Digest;
 
 /// Each takes the schema from its position to the next version. A released one is never edited.
-const MIGRATIONS: [fn(&Connection) -> rusqlite::Result<()>; 2] = [
+const MIGRATIONS: [fn(&Connection) -> rusqlite::Result<()>; 3] = [
     |connection| connection.execute_batch(include_str!("database/v1.sql")),
     scrub::begin,
+    |connection| connection.execute_batch(include_str!("database/v3.sql")),
 ];
 /// "podt", which tells our files from other databases.
 const APPLICATION_ID: u32 = 0x706f_6474;
@@ -54,6 +56,15 @@ impl Database {
             .map_err(|error| cannot_open(path, error))?;
         (database.finish_scrubbing()).map_err(|error| cannot_open(path, error))?;
         Ok(database)
+    }
+
+    /// Opens the file as `query` needs it.
+    pub fn open_for(path: &Path, query: &Query) -> Result<Self, Error> {
+        let database = Self::open_to_read(path)?;
+        match query {
+            Query::Forget { .. } => Self::open_to_write(path),
+            _ => Ok(database),
+        }
     }
 
     pub fn open_to_read(path: &Path) -> Result<Self, Error> {
@@ -113,12 +124,17 @@ impl Database {
     }
 
     pub fn answer(&self, query: &Query) -> Result<Answer, Error> {
+        if let Query::Forget { filter } = query {
+            return Ok(Answer::Forgotten(self.forget(filter)?));
+        }
         // One snapshot, so that no job's parts are deleted between two statements.
         let _snapshot = self.0.unchecked_transaction()?;
         Ok(match query {
             Query::Jobs(search) => Answer::Jobs(self.jobs(search)?),
             Query::Usage { filter, by } => Answer::Usage(self.usage(filter, *by)?),
-            Query::Sizes { filter } => Answer::Sizes(self.sizes(filter)?),
+            Query::Sizes { filter } | Query::Forget { filter } => {
+                Answer::Sizes(self.sizes(filter)?)
+            }
         })
     }
 

@@ -19,6 +19,7 @@ pub enum Query {
     Jobs(Search),
     Usage { filter: Filter, by: Grouping },
     Sizes { filter: Filter },
+    Forget { filter: Filter },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub enum Answer {
     Jobs(Page),
     Usage(UsageReport),
     Sizes(SizesReport),
+    /// How many sizes.
+    Forgotten(usize),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,6 +38,8 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     pub repository: Option<String>,
     pub scale_set: Option<String>,
+    pub workflow: Option<String>,
+    pub job: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -158,6 +163,9 @@ pub struct SizeRow {
     pub repository: String,
     pub workflow: String,
     pub job: String,
+    pub is_pull_request: bool,
+    /// A sized pod was refused, so the job gets its static size.
+    pub is_paused: bool,
     pub jobs: u32,
     /// The runs behind `learnt`.
     pub runs: u32,

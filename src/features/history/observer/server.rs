@@ -57,7 +57,7 @@ async fn answer(
     let work = spawn_blocking(move || -> Result<_, database::Error> {
         let _turn = turn;
         Ok(serde_json::to_vec(
-            &Database::open_to_read(&reader.database)?.answer(&query)?,
+            &Database::open_for(&reader.database, &query)?.answer(&query)?,
         )?)
     });
     let failed = |error: String| (StatusCode::INTERNAL_SERVER_ERROR, error);

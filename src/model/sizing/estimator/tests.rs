@@ -112,9 +112,54 @@ fn a_job_that_gets_only_the_cpu_that_it_requests_asks_for_more() {
             ..run
         });
         learnt = Some(Learnt::from_runs(&past, learnt.as_ref()));
-        let next = learnt.unwrap().cpu_millis().unwrap_or(cpu);
+        let next = learnt.unwrap().cpu_millis(None).unwrap_or(cpu);
         assert!(next >= cpu);
         cpu = next;
     }
     assert!((2000..=2300).contains(&cpu), "{cpu}");
+}
+
+#[test]
+fn runs_that_failed_early_lower_nothing() {
+    let unseen = Run {
+        seconds: 0,
+        ..runs(1, MEBIBYTE, 60)[0]
+    };
+    let learnt = Learnt::from_runs(&[unseen; 3], None);
+    assert_eq!(
+        learnt.memory_bytes(MissRate::default(), Some(6 * GIB)),
+        None
+    );
+
+    let mut past = runs(50, GIB, 0);
+    let before = Learnt::from_runs(&past, None);
+    past.push(Run {
+        ended: 9 * DAY,
+        seconds: 20,
+        ..unseen
+    });
+    assert_eq!(
+        request(&Learnt::from_runs(&past, Some(&before))),
+        request(&before)
+    );
+}
+
+#[test]
+fn the_first_sizes_come_down_in_steps_from_the_static_one() {
+    let after = |count| {
+        let learnt = Learnt::from_runs(&runs(count, MEBIBYTE, 0), None);
+        let memory = learnt.memory_bytes(MissRate::default(), Some(1000 * MEBIBYTE));
+        (
+            memory.unwrap() / (10 * MEBIBYTE),
+            learnt.cpu_millis(Some(10_000)).unwrap() / 100,
+        )
+    };
+    assert_eq!([3, 4, 5].map(after), [(80, 80), (64, 64), (51, 51)]);
+}
+
+#[test]
+fn a_starved_job_gets_its_cpu_back_at_once() {
+    let mut learnt = Learnt::from_runs(&runs(400, GIB, 0), None);
+    learnt.starved(8000);
+    assert!(learnt.cpu_millis(Some(8000)) >= Some(8000));
 }

@@ -32,6 +32,12 @@ impl Conditions {
         if let Some(scale_set) = &filter.scale_set {
             conditions.and("scale_set = ?", [scale_set.clone()]);
         }
+        if let Some(workflow) = &filter.workflow {
+            conditions.and("workflow = ?", [workflow.clone()]);
+        }
+        if let Some(job) = &filter.job {
+            conditions.and("job = ?", [job.clone()]);
+        }
         conditions
     }
 

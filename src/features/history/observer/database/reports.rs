@@ -122,7 +122,8 @@ impl Database {
             report.would_save += row.would_save;
             report.rows.push(row);
         }
-        report.rows.sort_by(|a, b| a.names().cmp(&b.names()));
+        (report.rows)
+            .sort_by(|a, b| (a.names(), a.is_pull_request).cmp(&(b.names(), b.is_pull_request)));
         Ok(report)
     }
 
@@ -139,11 +140,13 @@ impl Database {
             .map_or_else(Terms::default, |decision| decision.terms);
         let (learnt, resources) = (learnt.get(&key), latest.resources);
         let wanted = learnt
-            .map(|learnt| terms.requests(learnt, resources.requests))
+            .map(|learnt| terms.requests(learnt, latest.static_size()))
             .unwrap_or_default();
         let limit = |resource| resources.limits.get(resource).unwrap_or(u64::MAX);
         Ok(SizeRow {
             runs: learnt.map_or(0, |learnt| learnt.runs),
+            is_pull_request: latest.facts().is_some_and(|job| job.is_pull_request()),
+            is_paused: learnt.is_some_and(|learnt| learnt.paused_until.is_some()),
             requests: resources.requests,
             learnt: Amounts::from_fn(|resource| Some(wanted.get(resource)?.min(limit(resource)))),
             memory_limit_too_low: latest.hit_memory_limit()

@@ -4,12 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 use rusqlite::{Transaction, named_params, params};
 use serde_json::value::RawValue;
 
-use super::{Database, Error, column, parts::Blanks, unsigned};
-use crate::model::{
-    digest::Digest,
-    history::{Admitted, Inputs, Record},
-    sizing::{Learnt, MAX_RUNS, Run, Shard},
-};
+use super::{Database, Error, column, parts::Blanks};
+use crate::model::history::{Admitted, Inputs, Record};
 
 /// Each amount is multiplied by the seconds for which it was held.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,7 +16,7 @@ pub struct IdleHeadroom {
 }
 
 /// Changes that are stored together or not at all.
-pub struct Batch<'a>(Transaction<'a>);
+pub struct Batch<'a>(pub(super) Transaction<'a>);
 
 impl Database {
     pub fn batch(&mut self) -> Result<Batch<'_>, Error> {
@@ -42,16 +38,6 @@ impl Database {
             self.0
                 .query_row("SELECT observed_until FROM observer", [], |row| row.get(0))?;
         Ok(second.and_then(|second| Timestamp::from_second(second).ok()))
-    }
-
-    pub fn learnt(&self) -> Result<Shard, Error> {
-        let mut select = self.0.prepare("SELECT key, learnt FROM sizes")?;
-        let rows = select.query_map([], |row| <(i64, String)>::try_from(row))?;
-        rows.map(|row| {
-            let (key, learnt) = row?;
-            Ok((Digest(key.cast_unsigned()), serde_json::from_str(&learnt)?))
-        })
-        .collect()
     }
 
     /// Whether a pod of this name was created at `since` or later.
@@ -108,35 +94,6 @@ impl Batch<'_> {
         let mut select = self.0.prepare_cached("SELECT * FROM jobs WHERE id = ?")?;
         let entry = select.query_row([id], |row| Ok(super::jobs::entry(&self.0, row, false)))??;
         Ok(entry.record)
-    }
-
-    /// The latest runs of a key.
-    pub fn runs(&self, key: Digest) -> Result<Vec<Run>, Error> {
-        let mut select = self.0.prepare_cached(
-            "SELECT ended, run_seconds, run_memory, peak_cpu, ran_out FROM jobs
-             WHERE size_key = ? AND run_memory NOT NULL ORDER BY ended DESC",
-        )?;
-        let runs = select.query_map([column(key)], |row| {
-            Ok(Run {
-                ended: row.get("ended")?,
-                seconds: unsigned(row, "run_seconds")?.unwrap_or_default(),
-                memory_bytes: unsigned(row, "run_memory")?.unwrap_or_default(),
-                cpu_millis: unsigned(row, "peak_cpu")?.map(|cpu| cpu.max(1)),
-                ran_out: row.get("ran_out")?,
-            })
-        })?;
-        Ok(runs.take(MAX_RUNS).collect::<Result<_, _>>()?)
-    }
-
-    pub fn set_learnt(&self, key: Digest, learnt: Option<&Learnt>) -> Result<(), Error> {
-        match learnt {
-            Some(learnt) => (self.0.prepare_cached("REPLACE INTO sizes VALUES (?, ?)")?)
-                .execute(params![column(key), serde_json::to_string(learnt)?]),
-            None => self
-                .0
-                .execute("DELETE FROM sizes WHERE key = ?", [column(key)]),
-        }?;
-        Ok(())
     }
 
     pub fn add_idle_headroom(

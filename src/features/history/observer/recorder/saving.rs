@@ -8,7 +8,10 @@ use tracing::{error, info};
 use super::{Job, Recorder};
 use crate::{
     features::history::observer::database::{Batch, Error},
-    model::{history::Record, sizing::Learnt},
+    model::{
+        history::Record,
+        sizing::{Learnt, catalogue::Catalogue},
+    },
 };
 
 /// Ended jobs that may wait for a disk with room, at up to 10 kB each. Older ones then go to the log alone.
@@ -65,11 +68,14 @@ impl Recorder {
                 ended.push(batch.record(&job.record.id)?);
             }
         }
-        let runs = ended.iter().filter(|record| record.as_run().is_some());
-        let keys = runs.filter_map(|record| Some((record.size_key()?, &record.repository)));
-        for (key, repository) in keys.collect::<std::collections::BTreeMap<_, _>>() {
-            let learnt = Learnt::from_runs(&batch.runs(key)?, self.catalogue.get(key));
-            self.catalogue.put(key, learnt, repository);
+        // Until then, a published size would come back as soon as it was forgotten.
+        if self.catalogue.wanted().is_some() {
+            for key in batch.take_forgotten()? {
+                self.catalogue.remove(key);
+            }
+        }
+        for record in &ended {
+            learn(record, &mut self.catalogue, &batch)?;
         }
         for (key, learnt) in self.catalogue.unstored() {
             batch.set_learnt(key, learnt)?;
@@ -95,6 +101,30 @@ impl Recorder {
         }
         Ok(())
     }
+}
+
+fn learn(record: &Record, catalogue: &mut Catalogue, batch: &Batch<'_>) -> Result<(), Error> {
+    let (was_refused, base) = (record.was_refused_as_sized(), record.static_size());
+    let Some(key) = record
+        .size_key()
+        .filter(|_| was_refused || record.as_run().is_some())
+    else {
+        return Ok(());
+    };
+    // Under another static size, learning starts again.
+    let before = catalogue
+        .get(key)
+        .filter(|it| it.base.is_none_or(|own| own == base));
+    let mut learnt = Learnt::from_runs(&batch.runs(key, base)?, before);
+    learnt.base = Some(base);
+    if let Some(cpu_millis) = record.cpu_if_starved() {
+        learnt.starved(cpu_millis);
+    }
+    if was_refused {
+        learnt.pause(record.created_at.as_second());
+    }
+    catalogue.put(key, learnt, &record.repository);
+    Ok(())
 }
 
 fn save(batch: &Batch<'_>, job: &Job) -> Result<bool, Error> {

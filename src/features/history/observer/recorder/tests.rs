@@ -78,15 +78,17 @@ impl Observer {
             cpu_millis: 100,
             memory_bytes,
         };
-        let sample = Sample {
-            at: Timestamp::now(),
-            pod: load,
-            job: load,
-        };
-        self.see(Observation::Usage {
-            samples: vec![(Key::new("ci", &pod::workflow_name(runner)), sample)],
-            problem: None,
-        });
+        for _ in 0..3 {
+            let sample = Sample {
+                at: Timestamp::now(),
+                pod: load,
+                job: load,
+            };
+            self.see(Observation::Usage {
+                samples: vec![(Key::new("ci", &pod::workflow_name(runner)), sample)],
+                problem: None,
+            });
+        }
     }
 
     fn run_job(&mut self, runner: &str, memory_bytes: u64) {
@@ -105,7 +107,7 @@ impl Observer {
         self.saved();
         let sizes = Sizes::new(self.published.borrow().clone()?);
         sizes
-            .get(sizing::default_key("ci", &job()))?
+            .get(sizing::key("ci", None, &job(), false))?
             .memory_bytes(MissRate::default(), None)
     }
 }
@@ -139,9 +141,9 @@ fn a_restart_picks_up_running_jobs_closes_those_that_went_and_doubles_none() {
     };
     let records = observer.saved();
     let expected = [
-        (Outcome::Finished, 1, 2),
-        (Outcome::OomKilled, 1, 2),
-        (Outcome::Running, 2, 3),
+        (Outcome::Finished, 3, 2),
+        (Outcome::OomKilled, 3, 2),
+        (Outcome::Running, 6, 3),
     ];
     assert_eq!(records.iter().map(summary).collect::<Vec<_>>(), expected);
     assert_eq!(records[0].reason, UNSEEN);
@@ -208,4 +210,32 @@ fn sizes_are_learnt_outlive_the_database_and_rise_after_an_oom_kill() {
         ),
         (true, 1, Some(8 * GIB))
     );
+}
+
+#[test]
+fn a_forgotten_size_starts_again_from_nothing() {
+    let dir = TempDir::new().unwrap();
+    let mut observer = Observer::start(&dir);
+    observer.see(Observation::Published(Vec::new()));
+    for number in 0..5 {
+        observer.run_job(&format!("r{number}"), GIB);
+    }
+    assert!(observer.published_request().is_some());
+    let answer = (observer.recorder.database).answer(&Query::Forget {
+        filter: Filter::default(),
+    });
+    assert!(matches!(answer, Ok(Answer::Forgotten(1))));
+    observer.run_job("next", GIB);
+    assert_eq!(observer.published_request(), None);
+}
+
+#[test]
+fn a_pod_cannot_name_the_key_of_another_namespace() {
+    let key_of = |namespace| {
+        let key = sizing::key(namespace, None, &job(), false);
+        let decision = json!({"key": key, "terms": sizing::Terms::default(), "before": {}, "requests": {}, "heldBy": [], "audit": false});
+        let record = json!({"namespace": "ci", "repository": "acme/app", "sizing": decision});
+        serde_json::from_value::<Record>(record).unwrap().size_key()
+    };
+    assert!(key_of("ci").is_some() && key_of("other").is_none());
 }
