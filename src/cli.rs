@@ -10,6 +10,7 @@ mod observe;
 mod schema;
 mod serve;
 mod sizes;
+mod status;
 mod test;
 
 use std::{
@@ -48,6 +49,8 @@ enum Command {
     Test(test::Options),
     /// Check an installation from outside, ending with a dry-run pod
     Doctor(doctor::Options),
+    /// Show what each runner and its job are doing now
+    Status(status::Options),
     /// Run the observer, which keeps a record of each job
     Observe(Box<observe::Options>),
     #[command(flatten)]
@@ -95,6 +98,7 @@ impl Command {
             Self::Import(options) => import::run(&options),
             Self::Test(options) => test::run(&options),
             Self::Caches(options) => block_on(caches::command::run(options)).map(|()| true),
+            Self::Status(options) => block_on(status::run(options)).map(|()| true),
             Self::Doctor(options) => block_on(doctor::run(options)),
             Self::Observe(options) => block_on(observe::run(*options)).map(|()| true),
             Self::Sizes(options) => block_on(sizes::run(*options)).map(|()| true),

@@ -26,13 +26,16 @@ mod subject;
 mod tests;
 mod validate;
 
-use std::{sync::LazyLock, time::SystemTime};
+use std::{
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use serde_json::Value;
 
 use self::{
     accounts::Accounts,
-    actions::{caches, headroom, sizing},
+    actions::{caches, headroom, ownership, sizing},
     journal::Journal,
     subject::Subject,
 };
@@ -79,6 +82,8 @@ pub struct Admission<'a> {
     pub effort: Effort,
     /// When the request came.
     pub now: SystemTime,
+    /// For its facts.
+    pub waited: Duration,
     pub target: Target,
 }
 
@@ -111,6 +116,7 @@ impl<'a> Admission<'a> {
             sizes: &NO_SIZES,
             effort: Effort::Full,
             now: SystemTime::UNIX_EPOCH,
+            waited: Duration::ZERO,
             target: Target::NewPod,
         }
     }
@@ -270,6 +276,7 @@ fn stages<'r>(
         _ => {}
     }
     headroom::unpin(&mut pod, subject, &mut journal);
+    ownership::tie_to_runner(&mut pod, subject);
     validate::pod(&pod, &selected.undecided, subject, &mut journal, accounts)?;
     if pod == *admission.pod {
         return Ok(journal.close(None));

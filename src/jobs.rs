@@ -4,6 +4,8 @@
 //! runner pods, EphemeralRunners, hook pods, Events ──▶ Jobs ──▶ admissions, and every feature
 //! ```
 
+mod course;
+mod courses;
 mod facts;
 mod hook_pod;
 mod obstacles;
@@ -18,8 +20,10 @@ use tokio::sync::watch;
 
 use self::obstacles::Obstacles;
 pub use self::{
+    course::{Course, Sighting},
+    courses::{Courses, SETTLING_TIME},
     hook_pod::HookPod,
-    pod::Pod,
+    pod::{End, Pod},
     runner_pod::{Gates, RunnerPod},
 };
 use crate::{
@@ -42,6 +46,8 @@ pub struct Jobs {
     pub assignments: Store<Assignment>,
     pub pods: Store<HookPod>,
     pub obstacles: Obstacles,
+    /// Empty in the observer, which keeps its own with their records.
+    pub courses: Courses,
     legacy_runners: Store<RunnerPod>,
     /// The observer needs no nodes, and has no grant for them.
     nodes: Option<Store<Node>>,
@@ -91,12 +97,15 @@ impl Jobs {
             assignments: follower.store(Source::EPHEMERAL_RUNNERS, "EphemeralRunners"),
             pods: follower.store(Source::HOOK_PODS, "workflow pods"),
             obstacles: Obstacles::start(cluster),
+            courses: Courses::default(),
             nodes: None,
             changed,
         }
     }
 
-    pub fn with_nodes(self, cluster: &Cluster, readiness: &Readiness) -> Self {
+    /// Adds what only a replica needs.
+    pub fn for_replica(self, cluster: &Cluster, readiness: &Readiness) -> Self {
+        self.courses.follow(cluster, &self);
         let nodes = Follower(cluster, readiness, &self.changed).store(Source::NODES, "nodes");
         Self {
             nodes: Some(nodes),

@@ -96,3 +96,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: History is on, but no observer answers, so jobs get no records and sizes are not learnt. Run podtailor doctor.
+      - alert: PodtailorHistoryUnwritten
+        expr: max(podtailor_history_unwritten_records) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The observer cannot store {{ $value }} records. Its log says why.
+      - alert: PodtailorHistoryDamaged
+        expr: max(podtailor_history_damaged_files) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The job database was damaged, and was set aside. Restore a backup, or delete the damaged file.

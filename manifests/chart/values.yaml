@@ -76,6 +76,8 @@ history:
   usageSource: metrics-api
   # The CA of the kubelets' serving certificates, in PEM, if it is not the cluster's.
   kubeletCA: ""
+  # What a core, a GiB and a GPU cost for an hour, such as {cpu: 0.04, memory: 0.005, gpu: 1.2}.
+  prices: {}
   # More flags for `podtailor observe`.
   extraArgs: []
   resources:

@@ -109,7 +109,7 @@ fn start_in_cluster(
     registry: &mut Registry,
 ) -> (Views, Option<Campaign>) {
     let switches = &options.features.switches;
-    let jobs = Jobs::start(cluster, readiness).with_nodes(cluster, readiness);
+    let jobs = Jobs::start(cluster, readiness).for_replica(cluster, readiness);
     let context = Watched::new(cluster.watches.clone(), &options.features.runner_namespace);
     (cluster.tasks).spawn("context", follow_reads(context.clone(), rules.clone()));
     let campaign =

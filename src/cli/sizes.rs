@@ -15,7 +15,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Options {
     /// Try the estimator on a CSV with the columns `time`, `job`, `peak_memory_bytes` and `static_request_bytes`; - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "repository", "scale_set", "workflow", "job", "forget"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "repository", "scale_set", "until", "workflow", "job", "forget"])]
     backtest: Option<PathBuf>,
     /// With --backtest: the share of runs that may pass their request [default: 1%]
     #[arg(long, value_name = "PERCENT", requires = "backtest")]

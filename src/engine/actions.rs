@@ -4,12 +4,13 @@ pub mod caches;
 pub mod headroom;
 mod host_ports;
 mod inherit;
+pub mod ownership;
 pub mod placement;
 pub mod sizing;
 
 use std::{cell::RefCell, collections::HashSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Subject;
 use crate::{
@@ -111,7 +112,12 @@ impl<'a> Actions<'a> {
                 self.sizing
                     .replace(sizing::apply(terms, pod, subject, self.writes)?);
             }
-            Action::OwnByRunner if has_runner => self.own_by_runner(pod),
+            Action::OwnByRunner if has_runner => {
+                if let Some(runner) = ownership::own_by_runner(pod, subject) {
+                    self.writes
+                        .note(&["metadata", "ownerReferences", &runner.uid]);
+                }
+            }
             Action::Inherit(_) | Action::OwnByRunner => {}
             Action::Policy(policy) => {
                 let awaits = |topic| policy.awaits().contains(&topic);
@@ -157,23 +163,6 @@ impl<'a> Actions<'a> {
                     port.unset("hostPort");
                 }
             }),
-        }
-    }
-
-    /// A second owner would keep a Job's pod alive after its Job is deleted.
-    fn own_by_runner(&self, pod: &mut Value) {
-        let is_free = pod::owning_job(self.subject.pod).is_none();
-        let Some(runner) = self.subject.facts.runner.known().filter(|_| is_free) else {
-            return;
-        };
-        self.writes
-            .note(&["metadata", "ownerReferences", &runner.uid]);
-        let owners = pod.make(&["metadata", "ownerReferences"]).make_list();
-        owners.retain(|owner| owner["uid"] != runner.uid || owner["name"] == runner.name);
-        if !owners.iter().any(|owner| owner["uid"] == runner.uid) {
-            owners.push(
-                json!({"apiVersion": "v1", "kind": "Pod", "name": runner.name, "uid": runner.uid}),
-            );
         }
     }
 }

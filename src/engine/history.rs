@@ -52,6 +52,7 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Ruling<'_>) -> 
         job: admission.facts.job.known().cloned(),
         denial,
         admitted_at: admission.now.try_into().ok(),
+        waited: Some(admission.waited.as_secs_f64()),
         sizing: outcome.sizing.as_deref().cloned(),
         admission: Admitted {
             rules_version: rules.version().to_owned(),

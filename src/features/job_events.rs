@@ -97,6 +97,12 @@ impl JobEvents {
             };
             work_queue::run(1, changes, open, |key| ready(own.report(&key))).await;
         });
+        let (events, mut ended) = (cluster.events.clone(), jobs.courses.ended());
+        cluster.tasks.spawn("lost runners", async move {
+            while let Some((key, course)) = ended.next().await {
+                reporting::tell_if_lost(&events, &key, &course);
+            }
+        });
         Self {
             controller,
             admissions,

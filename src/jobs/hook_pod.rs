@@ -26,6 +26,8 @@ pub struct HookPod {
     pub runner: Key,
     /// Set by admission when the runner had a reservation. That runner may be in another namespace.
     pub runner_uid: Option<String>,
+    /// Its [`pod::HOME_ANNOTATION`].
+    pub home: Option<String>,
     /// What its admission knew it by, if the API server made up its name.
     pub name_prefix: Option<String>,
     /// The names of the rules that changed it, with commas between them.
@@ -84,6 +86,7 @@ impl Trim for HookPod {
                 metadata["labels"][pod::RUNNER_LABEL].text(),
             ),
             runner_uid: owned(&metadata["labels"][RESERVATION_LABEL]),
+            home: owned(&metadata["annotations"][pod::HOME_ANNOTATION]),
             name_prefix: owned(&metadata["generateName"]),
             rules: owned(&metadata["annotations"][engine::ANNOTATION]),
             resources: Resources::of(pod),

@@ -14,6 +14,16 @@ use crate::{
     text::json::Json,
 };
 
+/// How a pod was first seen to end, with the resource version that showed it. Runners and their pods come
+/// by different watches, and only that version tells which ended first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Exited(u64),
+    Deleted(u64),
+    /// It happened while the watch was broken.
+    Unseen,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Key,
@@ -25,6 +35,7 @@ pub struct Pod {
     pub node: Option<String>,
     /// It has finished, has failed or is being deleted.
     pub has_ended: bool,
+    pub end: Option<End>,
     /// Why the scheduler found no node for it, or why the kubelet rejected it or its resize.
     pub refusal: Option<String>,
     /// It has preempted other pods, and the scheduler keeps their capacity for it.
@@ -46,10 +57,16 @@ impl Pod {
                 .filter(|it| it["reason"] != "SchedulingGated")
                 .and_then(|it| owned(&it["message"])),
         };
+        let (progress, version) = (Status::of(pod), metadata["resourceVersion"].text());
+        let end = match version.parse().unwrap_or_default() {
+            number if !metadata["deletionTimestamp"].is_null() => Some(End::Deleted(number)),
+            number => progress.is_over.then_some(End::Exited(number)),
+        };
         Self {
+            end,
             key: Key::new(metadata["namespace"].text(), pod::name(pod)),
             uid: metadata["uid"].text().to_owned(),
-            version: metadata["resourceVersion"].text().to_owned(),
+            version: version.to_owned(),
             created: (metadata["creationTimestamp"].text().parse()).unwrap_or_default(),
             since: Instant::now(),
             node,
@@ -60,7 +77,7 @@ impl Pod {
             priority: spec["priority"].as_i64().unwrap_or_default(),
             can_preempt: spec["preemptionPolicy"] != "Never"
                 && spec["priority"].as_i64().unwrap_or_default() > PRIORITY,
-            status: Status::of(pod),
+            status: progress,
         }
     }
 
@@ -68,6 +85,7 @@ impl Pod {
     pub fn carry_over(&mut self, before: &Self, is_same_stage: bool) {
         if self.uid == before.uid {
             self.status.failure = self.status.failure_after(before.status.failure.as_ref());
+            self.end = before.end.or(self.end);
             if is_same_stage {
                 self.since = before.since;
             }

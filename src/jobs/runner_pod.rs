@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Pod, pod::owned};
+use super::{
+    Pod,
+    pod::{End, owned},
+};
 use crate::{
     cluster::store::{Source, Trim},
     model::{
@@ -30,6 +33,8 @@ pub struct RunnerPod {
     pub pod: Pod,
     /// What rules see of it.
     pub facts: Arc<Runner>,
+    /// Its jobs may have a workflow pod.
+    pub has_hooks: bool,
     /// Of its reservation.
     pub state: State,
     pub gates: Gates,
@@ -60,8 +65,17 @@ impl Trim for RunnerPod {
             Some(_) => Some(format!("{}-{}", pod::name(pod), volume["name"].text())),
             None => owned(&volume["persistentVolumeClaim"]["claimName"]),
         };
+        let mut own = Pod::of(pod);
+        // Whether the deletion stopped the runner, or followed its exit, shows only in the versions between.
+        if own.status.is_over && matches!(own.end, Some(End::Deleted(_))) {
+            own.end = Some(End::Unseen);
+        }
+        let mut variables = pod::container(pod, pod::RUNNER_CONTAINER)["env"]
+            .items()
+            .iter();
         Some(Self {
-            pod: Pod::of(pod),
+            pod: own,
+            has_hooks: variables.any(|it| it["name"] == "ACTIONS_RUNNER_CONTAINER_HOOKS"),
             facts: Runner::of(pod).into(),
             state,
             gates: match gates {

@@ -2,145 +2,51 @@
 //!
 //! Records are stored as JSON. A field may be added, with a default, but never renamed or given another meaning.
 
+pub mod blame;
+mod hours;
+mod lessons;
 mod note;
+mod outcome;
 pub mod place;
 pub mod quoting;
 pub mod reads;
 mod status;
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::{
-    note::{ANNOTATION, Admitted, Change, FORMAT, Inputs, MatchedRule, Note, Request, field_of},
+    hours::{Hours, Prices},
+    note::{ANNOTATION, Admitted, Change, FORMAT, Inputs, MatchedRule, Note, Request},
+    outcome::Outcome,
     status::{COMPUTED_ANNOTATION, Failure, OBSTACLES, Status},
 };
 use super::{
-    digest::Digest,
     facts::Job,
     pod,
     resource_list::Size,
-    sizing::{self, Amounts, Decision, Resource, Run, float, whole},
+    sizing::{Amounts, Decision},
 };
 
 /// A pod that a replica has not seen this long after its admission was never stored.
 pub const STORED_WITHIN_SECONDS: u8 = 10;
-/// Usage is sampled seconds apart, so the true peak is taken to be this much above the highest sample.
-const SAMPLING_ALLOWANCE: f64 = 1.1;
-/// With fewer samples, a run may have been seen only during its checkout.
-const ENOUGH_SAMPLES: u64 = 3;
-
-/// A pod's status cannot tell a passed job from a failed one. This says only what the cluster did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    #[default]
-    Running,
-    Finished,
-    Denied,
-    NotCreated,
-    Unschedulable,
-    Rejected,
-    ImagePull,
-    NotStarted,
-    OomKilled,
-    Evicted,
-}
-
-impl Outcome {
-    pub const ENDINGS: [Self; 9] = [
-        Self::Finished,
-        Self::Denied,
-        Self::NotCreated,
-        Self::Unschedulable,
-        Self::Rejected,
-        Self::ImagePull,
-        Self::NotStarted,
-        Self::OomKilled,
-        Self::Evicted,
-    ];
-
-    pub fn name(self) -> &'static str {
-        self.words().0
-    }
-
-    /// The reason of the Event on the runner pod.
-    pub fn event_reason(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Running => ("running", "PodRecovered"),
-            Self::Finished => ("finished", "PodRecovered"),
-            Self::Denied => ("denied", "PodDenied"),
-            Self::NotCreated => ("not-created", "PodNotCreated"),
-            Self::Unschedulable => ("unschedulable", "PodUnschedulable"),
-            Self::Rejected => ("rejected", "PodRejected"),
-            Self::ImagePull => ("image-pull", "PodImagePullFailed"),
-            Self::NotStarted => ("not-started", "PodNotStarted"),
-            Self::OomKilled => ("oom-killed", "PodOOMKilled"),
-            Self::Evicted => ("evicted", "PodEvicted"),
-        }
-    }
-
-    pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Running | Self::Finished)
-    }
-
-    /// Whether a pod cannot recover from it.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Rejected | Self::OomKilled | Self::Evicted)
-    }
-
-    /// The fields of a pod's spec, or of its containers, that can lead to it.
-    pub fn fields(self) -> &'static [&'static str] {
-        match self {
-            Self::Running | Self::Finished | Self::Denied => &[],
-            Self::NotCreated => &[
-                "serviceAccountName",
-                "priorityClassName",
-                "runtimeClassName",
-                "resources",
-                "securityContext",
-                "volumes",
-            ],
-            Self::Unschedulable | Self::Rejected => &[
-                "resources",
-                "nodeSelector",
-                "affinity",
-                "tolerations",
-                "topologySpreadConstraints",
-                "schedulerName",
-                "schedulingGates",
-                "runtimeClassName",
-            ],
-            Self::ImagePull => &["image", "imagePullPolicy", "imagePullSecrets"],
-            Self::NotStarted => &["volumes", "env", "envFrom", "command", "securityContext"],
-            Self::OomKilled => &["resources"],
-            Self::Evicted => &["resources", "priorityClassName", "activeDeadlineSeconds"],
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 /// One job. Text that is not known is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    /// The uid of the workflow pod, or of the Event that said that there was none.
+    /// The uid of the runner. Where that is not known: of the workflow pod, or of the Event that said that there was none.
     pub id: String,
     pub namespace: String,
     pub runner: String,
+    /// Empty for a job that ran in its runner. The resources, node, times and usage are then the runner's.
     pub pod: String,
+    /// Release 0.1 had it as the `id`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pod_uid: String,
     pub scale_set: String,
     pub repository: String,
     pub workflow: String,
@@ -155,6 +61,7 @@ pub struct Record {
     pub scheduled_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    pub waits: Waits,
     pub outcome: Outcome,
     pub reason: String,
     /// The job container was OOM-killed, or evicted for memory.
@@ -162,12 +69,89 @@ pub struct Record {
     /// What went wrong with the pods of container steps, by name.
     pub steps: BTreeMap<String, Failure>,
     pub resources: Resources,
+    /// What the runner requested, apart from any time that `resources` count.
+    #[serde(skip_serializing_if = "Hours::is_zero")]
+    pub runner_hours: Hours,
+    #[serde(skip_serializing_if = "Hours::is_zero")]
+    pub step_hours: Hours,
+    /// Of the runner and of the workflow pod, less those that ARC and podtailor set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     pub usage: Option<Usage>,
+    /// The job has dind, whose containers may be missing from `usage`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_usage_partial: bool,
     /// By name: `warm`, `cold` or `emptyDir`.
     pub caches: BTreeMap<String, String>,
     pub sizing: Option<Box<Decision>>,
     /// Known only with `serve --history`.
     pub admission: Option<Box<Admitted>>,
+}
+
+/// In seconds, where known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waits {
+    /// The runner was gated, or had no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<f64>,
+    /// The admission waited for ARC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub facts: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling: Option<f64>,
+    /// From having a node until the init containers were done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub init: Option<f64>,
+    /// From then until the job's container ran: volumes, images and the runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<f64>,
+}
+
+impl Waits {
+    /// Those that are known, in the order in which a job meets them.
+    pub fn all(self) -> impl Iterator<Item = (&'static str, f64)> {
+        let all = [
+            ("capacity", self.capacity),
+            ("facts", self.facts),
+            ("scheduling", self.scheduling),
+            ("init", self.init),
+            ("pull", self.pull),
+        ];
+        all.into_iter()
+            .filter_map(|(name, seconds)| Some((name, seconds?)))
+    }
+
+    /// Takes in those of a workflow pod.
+    pub fn of_pod(&mut self, status: &Status) {
+        self.scheduling = seconds_between(status.created_at, status.scheduled_at);
+        self.init = seconds_between(status.scheduled_at, status.initialized_at);
+        self.pull = seconds_between(
+            status.initialized_at.or(status.scheduled_at),
+            status.started_at,
+        )
+        .or(self.pull);
+    }
+}
+
+pub fn seconds_between(from: Option<Timestamp>, to: Option<Timestamp>) -> Option<f64> {
+    Some(to?.duration_since(from?).as_secs_f64().max(0.0))
+}
+
+/// Those by which a bill can be split.
+pub fn own_labels(pod: &Value) -> BTreeMap<String, String> {
+    const MOST: usize = 32;
+    let is_own = |key: &str| {
+        !pod::is_identifying(key)
+            && !["app.kubernetes.io/", "helm.sh/"]
+                .iter()
+                .any(|it| key.starts_with(it))
+    };
+    let is_shown = pod["metadata"]["annotations"][COMPUTED_ANNOTATION].is_null();
+    (pod::labels(pod).into_iter())
+        .filter(|(key, _)| is_shown && is_own(key))
+        .take(MOST)
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,7 +166,10 @@ pub struct Resources {
 
 impl Resources {
     pub fn of(pod: &Value) -> Self {
-        let (size, job) = (Size::of_pod(pod), pod::container(pod, pod::JOB_CONTAINER));
+        let (size, job) = (
+            Size::of_pod(pod),
+            pod::container(pod, pod::main_container(pod)),
+        );
         Self {
             pod_requests: Amounts::of(&size),
             gpus: gpus(&size),
@@ -192,9 +179,16 @@ impl Resources {
     }
 }
 
-/// Each vendor has its own name, such as `nvidia.com/gpu` or `gpu.intel.com/i915`.
+/// Each vendor has its own names. Others, such as `nvidia.com/gpumem`, measure a part of a device.
 pub fn gpus(size: &Size) -> u64 {
-    let gpus = (size.0.iter()).filter(|(name, _)| pod::is_device(name) && name.contains("gpu"));
+    let is_gpu = |name: &str| match name.split_once('/') {
+        Some(("gpu.intel.com", kind)) => matches!(kind, "i915" | "xe"),
+        Some((_, kind)) => {
+            matches!(kind, "gpu" | "vgpu") || kind.starts_with("gpu.") || kind.starts_with("mig-")
+        }
+        None => false,
+    };
+    let gpus = size.0.iter().filter(|(name, _)| is_gpu(name));
     let billionths: i128 = gpus.map(|(_, count)| count.billionths()).sum();
     (billionths / 1_000_000_000).try_into().unwrap_or_default()
 }
@@ -215,15 +209,23 @@ pub struct Usage {
     pub mean: Load,
     /// Of the job container.
     pub peak: Load,
+    /// Of the whole pod's samples. Release 0.1 kept only their mean.
+    pub sum: Option<Load>,
 }
 
 impl Usage {
     pub fn add(&mut self, pod: Load, job: Load) {
+        let sum = self.sum.unwrap_or(Load {
+            cpu_millis: self.mean.cpu_millis.saturating_mul(self.samples),
+            memory_bytes: self.mean.memory_bytes.saturating_mul(self.samples),
+        });
+        let sum = self.sum.insert(Load {
+            cpu_millis: sum.cpu_millis.saturating_add(pod.cpu_millis),
+            memory_bytes: sum.memory_bytes.saturating_add(pod.memory_bytes),
+        });
         self.samples += 1;
-        let weight = 1.0 / float(self.samples);
-        let mix = |mean, sample| whole(float(mean) * (1.0 - weight) + float(sample) * weight);
-        self.mean.cpu_millis = mix(self.mean.cpu_millis, pod.cpu_millis);
-        self.mean.memory_bytes = mix(self.mean.memory_bytes, pod.memory_bytes);
+        self.mean.cpu_millis = sum.cpu_millis / self.samples;
+        self.mean.memory_bytes = sum.memory_bytes / self.samples;
         self.peak.cpu_millis = self.peak.cpu_millis.max(job.cpu_millis);
         self.peak.memory_bytes = self.peak.memory_bytes.max(job.memory_bytes);
     }
@@ -262,127 +264,43 @@ impl Record {
         self.out_of_memory = failure.out_of_memory;
     }
 
-    /// Takes in the pod's latest status.
-    pub fn follow(&mut self, status: &Status, now: Timestamp) {
-        self.set_failure(status.failure_after(self.failure().as_ref()));
-        if let Some(node) = &status.node {
-            self.node.clone_from(node);
-            (self.scheduled_at).get_or_insert(status.scheduled_at.unwrap_or(self.created_at));
+    /// What all the job's pods requested, up to its end or until `now`.
+    pub fn hours(&self, now: Timestamp) -> Hours {
+        let seconds =
+            seconds_between(self.scheduled_at, self.ended_at.or(Some(now))).unwrap_or_default();
+        let mut hours = Hours::of(self.resources.pod_requests, self.resources.gpus, seconds);
+        hours += self.runner_hours;
+        hours += self.step_hours;
+        hours
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mean_follows_a_change_however_late_it_comes() {
+        let mut usage = Usage::default();
+        for cpu_millis in [100, 250].into_iter().flat_map(|it| [it; 360]) {
+            usage.add(
+                Load {
+                    cpu_millis,
+                    memory_bytes: 0,
+                },
+                Load::default(),
+            );
         }
-        if status.has_started {
-            self.started_at
-                .get_or_insert(status.started_at.unwrap_or(now));
-        }
+        assert_eq!(usage.mean.cpu_millis, 175);
     }
 
-    pub fn end(&mut self, at: Timestamp) {
-        self.ended_at = Some(at.max(self.started_at.unwrap_or(self.created_at)));
-        let (outcome, reason) = match (self.scheduled_at, self.started_at) {
-            _ if self.outcome.is_failure() => return,
-            (_, Some(_)) => (Outcome::Finished, ""),
-            (None, _) => (
-                Outcome::Unschedulable,
-                "the pod was deleted before it had a node",
-            ),
-            _ => (
-                Outcome::NotStarted,
-                "the pod was deleted before its containers started",
-            ),
-        };
-        (self.outcome, self.reason) = (outcome, reason.to_owned());
-    }
-
-    /// Without a `sizing` rule a job has the default key, so that its history is there when a rule comes.
-    pub fn size_key(&self) -> Option<Digest> {
-        let (job, decision) = (self.facts()?, self.sizing.as_deref());
-        let name = decision.and_then(|decision| decision.name);
-        let key = |is_pull_request| sizing::key(&self.namespace, name, &job, is_pull_request);
-        // An annotation that names any other key was not made for this pod.
-        let is_own = decision.is_none_or(|it| it.key == key(false) || it.key == key(true));
-        is_own.then(|| key(job.is_pull_request()))
-    }
-
-    /// The job container's requests without sizing.
-    pub fn static_size(&self) -> Amounts {
-        let (before, is_sized) = (self.sizing.as_ref()).map_or((Amounts::default(), false), |it| {
-            (it.before, it.is_applied())
-        });
-        Amounts::from_fn(|it| {
-            before
-                .get(it)
-                .or(self.resources.requests.get(it).filter(|_| !is_sized))
-        })
-    }
-
-    /// Whether the pod was turned down, and its learnt size may be why.
-    pub fn was_refused_as_sized(&self) -> bool {
-        self.sizing
-            .as_ref()
-            .filter(|it| it.is_applied())
-            .is_some_and(|decision| {
-                let was_raised = Resource::ALL
-                    .iter()
-                    .any(|it| decision.requests.get(*it) > decision.before.get(*it));
-                self.outcome == Outcome::NotCreated
-                    || (was_raised
-                        && matches!(self.outcome, Outcome::Unschedulable | Outcome::Rejected))
-            })
-    }
-
-    /// The CPU to give a job that a full node held to its learnt request.
-    pub fn cpu_if_starved(&self) -> Option<u64> {
-        let (decision, usage) = (
-            self.sizing.as_ref().filter(|it| it.is_applied())?,
-            self.usage?,
+    #[test]
+    fn only_whole_devices_count_as_gpus() {
+        let count = |text| gpus(&Size::parse(text).unwrap());
+        assert_eq!(count("nvidia.com/mig-1g.5gb=2"), 2);
+        assert_eq!(
+            count("nvidia.com/gpu=1,nvidia.com/gpumem=3000,gpu.intel.com/millicores=9"),
+            1
         );
-        let request = decision.requests.cpu_millis?;
-        let was_held = usage.peak.cpu_millis.abs_diff(request) <= request / 14
-            && usage.mean.cpu_millis >= request / 2;
-        was_held.then(|| {
-            decision
-                .before
-                .cpu_millis
-                .unwrap_or_default()
-                .max(2 * request)
-        })
-    }
-
-    /// Whether the job container's own limit is what it ran into.
-    pub fn hit_memory_limit(&self) -> bool {
-        self.out_of_memory
-            && self.outcome == Outcome::OomKilled
-            && self.resources.limits.memory_bytes.is_some()
-    }
-
-    /// What an ended job teaches about its size, if anything.
-    pub fn as_run(&self) -> Option<Run> {
-        let ended = self.ended_at?.as_second();
-        let sampled = self.usage.map(|usage| float(usage.peak.memory_bytes));
-        let mut memory = sampled.map(|peak| whole(peak * SAMPLING_ALLOWANCE));
-        let request = self.resources.requests.memory_bytes;
-        // The kubelet also evicts pods that are within their requests, once the others are gone.
-        let was_within = self.outcome == Outcome::Evicted
-            && memory.is_some()
-            && memory <= request
-            && !self.reason.contains("Container job was using");
-        if self.out_of_memory && !was_within {
-            let limit = (self.resources.limits.memory_bytes).filter(|_| self.hit_memory_limit());
-            memory = limit.or(memory.max(request));
-        } else if self.outcome != Outcome::Finished {
-            return None;
-        }
-        let started = self.started_at.unwrap_or(self.created_at).as_second();
-        Some(Run {
-            ended,
-            seconds: match self.usage {
-                Some(usage) if usage.samples >= ENOUGH_SAMPLES => {
-                    (ended - started).max(1).unsigned_abs()
-                }
-                _ => 0,
-            },
-            memory_bytes: memory?,
-            cpu_millis: self.usage.map(|usage| usage.peak.cpu_millis.max(1)),
-            ran_out: self.out_of_memory,
-        })
     }
 }

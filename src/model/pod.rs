@@ -13,6 +13,8 @@ pub const RUNNER_LABEL: &str = "runner-pod";
 /// ARC sets this label to `True` on runner pods.
 pub const IS_RUNNER_LABEL: &str = "actions-ephemeral-runner";
 pub const SCALE_SET_LABEL: &str = "actions.github.com/scale-set-name";
+/// On a pod of the hooks whose runner is in another namespace: `namespace/uid`.
+pub const HOME_ANNOTATION: &str = "podtailor.dev/runner";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const JOB_CONTAINER: &str = "job";
 pub const RUNNER_CONTAINER: &str = "runner";
@@ -161,6 +163,15 @@ pub fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {
     containers(pod)
         .find(|container| container["name"] == name)
         .unwrap_or(&Value::Null)
+}
+
+/// The name of the container in which a job's steps run.
+pub fn main_container(pod: &Value) -> &'static str {
+    if Kind::of(pod) == Some(Kind::Runner) {
+        RUNNER_CONTAINER
+    } else {
+        JOB_CONTAINER
+    }
 }
 
 pub fn job_container_mut(pod: &mut Value) -> Option<&mut Value> {

@@ -119,7 +119,7 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> St
 
 pub fn style_of(outcome: Outcome) -> Style {
     match outcome {
-        Outcome::Running => NOTE,
+        Outcome::Running | Outcome::Unknown => NOTE,
         Outcome::Finished => GOOD,
         _ => BAD,
     }

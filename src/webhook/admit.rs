@@ -131,6 +131,7 @@ impl Admitter {
             .as_ref()
             .map(|sizes| sizes.of(namespace))
             .unwrap_or_default();
+        let mut waited = Duration::ZERO;
         loop {
             let context = self.views.context.as_ref().map(Watched::view);
             let mut admission = Admission {
@@ -141,6 +142,7 @@ impl Admitter {
                 is_node_reserved,
                 sizes: &sizes,
                 effort,
+                waited,
                 now: SystemTime::now(),
                 ..Admission::new(pod, request.namespace(), &facts)
             };
@@ -172,7 +174,7 @@ impl Admitter {
                     if outcome.is_refused_in_doubt()
                         && let Some(later) = self.wait_for_more(&facts, wait, last_moment).await
                     {
-                        facts = later;
+                        (facts, waited) = (later, started.elapsed());
                         loans = self.views.features.lender.is_none().then(Loans::new);
                         continue;
                     }
@@ -191,6 +193,7 @@ impl Admitter {
                     facts = match self.wait(wait, brief, is_settled).await {
                         Ok(facts) | Err(facts) => facts,
                     };
+                    waited = started.elapsed();
                 }
             }
         }

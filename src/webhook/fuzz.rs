@@ -12,7 +12,7 @@ use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select},
-    test_runner::{Config, RngSeed, TestRunner},
+    test_runner::{Config, RngSeed, TestRunner, contextualize_config},
 };
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ use crate::{
 /// Thousands of times what an input takes.
 const HANG: Duration = Duration::from_mins(1);
 
-const RULES: [&str; 7] = [
+const RULES: [&str; 10] = [
     "rules:\n- name: a\n  match: {pods: [workflow, step], env: {A: 'b*'}, selector: {matchLabels: {a: b}}}\n  exclude: {repositories: a/b}\n  preconditions: size(env) > 1\n  deny: no ${{ env.A }}\n",
     "x-a: &a {cpu: 0.5}\nrules:\n- name: b\n  mutate:\n    patchStrategicMerge:\n      spec:\n        serviceAccountName: a\n        containers: [{name: $*, resources: {requests: {<<: *a, +(a.io/b): 1}}}]\n",
     "rules: [{name: c, onError: skip, mutate: {patchesJson6902: [{op: copy, from: /spec/volumes/0, path: /spec/volumes/-}, {op: add, path: '/metadata/labels/${{ job.name }}', value: 1}]}}]",
@@ -36,6 +36,9 @@ const RULES: [&str; 7] = [
     "kind: ConfigMap\nmetadata: {name: e, annotations: {podtailor.dev/scale-sets: '*'}}\ndata:\n  a: |\n    spec:\n      priorityClassName: a\n      tolerations: [{key: a}]\n      containers: [{name: s, image: i}]\n",
     "apiVersion: kyverno.io/v1\nkind: ClusterPolicy\nmetadata: {name: f}\nspec:\n  rules:\n  - name: a\n    match: {resources: {kinds: [Pod]}}\n    mutate: {patchStrategicMerge: {spec: {containers: [{(name): '*', tty: '{{ `true` }}'}]}}}\n",
     r#"{"rules": [{"name": "g", "mode": "audit", "placement": "anyNode", "mutate": {"patchStrategicMerge": {"spec": {"volumes": [{"name": "work", "$patch": "delete"}]}}}}]}"#,
+    "rules: [{name: h, validations: [{expression: 'object.spec.containers.all(c, c.image != \"x\")', message: no x}]}]",
+    "rules: [{name: i, headroom: {requests: {cpu: 1, memory: 1Gi}}}, {name: j, sizing: {max: {cpu: 2, memory: 4Gi}, missRate: 3%}}]",
+    "apiVersion: policies.kyverno.io/v1alpha1\nkind: MutatingPolicy\nmetadata: {name: k}\nspec:\n  matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}\n  mutations:\n  - patchType: ApplyConfiguration\n    applyConfiguration: {expression: \"Object{metadata: Object.metadata{labels: {'a': 'b'}}}\"}\n",
 ];
 
 /// Separated by spaces, which `_` stands for.
@@ -152,12 +155,13 @@ fn admit(rules: &RuleSet, request: &Request, facts: &Facts) {
 fn fuzz(cases: u32, seeds: Vec<String>, accepts: impl Fn(&[u8]) -> bool + Send + 'static) {
     let (sender, results) = mpsc::channel();
     let worker = thread::spawn(move || {
-        let config = Config {
+        // As in `proptest!`, the variable `PROPTEST_RNG_SEED` overrides the seed.
+        let config = contextualize_config(Config {
             cases,
             rng_seed: RngSeed::Fixed(1),
             failure_persistence: None,
             ..Config::default()
-        };
+        });
         let result =
             TestRunner::new(config).run(&edited(seeds), |input| Ok(sender.send(accepts(&input))?));
         result.map_err(|error| error.to_string())

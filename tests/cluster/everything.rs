@@ -79,6 +79,11 @@ async fn every_job_runs_has_one_true_record_and_leaves_nothing_behind() {
     for job in &jobs {
         job.check_record(records.iter().find(|it| it["runner"] == job.name).unwrap());
     }
+    let unknown = records
+        .iter()
+        .filter(|it| it["outcome"] == "unknown")
+        .count();
+    assert!(unknown <= 2 * CONCURRENT_JOBS, "{unknown} jobs are unknown");
     let warm = records
         .iter()
         .filter(|it| it["caches"]["build"] == "warm")

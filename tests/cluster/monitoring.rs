@@ -9,9 +9,12 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use self::prometheus::Prometheus;
-use crate::harness::{
-    Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually, project_path, recording,
-    render_chart, yaml,
+use crate::{
+    harness::{
+        Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually, project_path, recording,
+        render_chart, yaml,
+    },
+    history::observer::Observer,
 };
 
 /// On a pod with no runner, the first is skipped and the second fails.
@@ -96,6 +99,7 @@ async fn every_panel_and_alert_finds_its_metrics_and_calls_that_fail_open_are_no
         "runnerNamespaces": [RUNNER_NAMESPACE],
         "headroom": {"enabled": true},
         "caches": {"enabled": true},
+        "history": {"enabled": true},
         "factTimeout": "50ms",
         // One alert is about calls that fail open.
         "webhook": {"runnerFailurePolicy": "Ignore"},
@@ -103,7 +107,19 @@ async fn every_panel_and_alert_finds_its_metrics_and_calls_that_fail_open_are_no
     let podtailor = Podtailor::setup().values(values).start(&cluster).await;
     podtailor.save_rules("mine", RULES).await;
     let replica = podtailor.replica(0);
-    let prometheus = Prometheus::start(&cluster, &[("podtailor", replica.admin_address)]);
+    let database = cluster.dir().join("history.db");
+    let observer = Observer::start(&cluster, &[env!("CARGO_BIN_EXE_podtailor")], &database).await;
+    let waited = Runner::named("waited").create(&cluster).await;
+    eventually("the job is recorded", async || {
+        observer.records().await.pop().ok_or(())
+    })
+    .await;
+    waited.finish().await;
+    let targets = [
+        ("podtailor", replica.admin_address),
+        ("podtailor-observer", observer.admin),
+    ];
+    let prometheus = Prometheus::start(&cluster, &targets);
 
     let mut queries = panel_queries().await;
     for alert in alerts().await {

@@ -49,6 +49,9 @@ spec:
             - --admin-listen={{ .Values.listenAddress }}:{{ .Values.adminPort }}
             - --query-port={{ add1 .Values.adminPort }}
             - --log-format={{ .Values.logFormat }}
+            {{- with $history.prices }}
+            - --prices=cpu={{ .cpu | default 0 }},memory={{ .memory | default 0 }},gpu={{ .gpu | default 0 }}
+            {{- end }}
             {{- if $history.kubeletCA }}
             - --kubelet-ca=/etc/podtailor/kubelet-ca/ca.crt
             {{- end }}

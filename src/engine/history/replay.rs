@@ -18,7 +18,7 @@ use crate::{
         context::{Context, Unread},
         facts::{Fact, Facts, Node, Runner},
         history::{
-            Admitted, Inputs, Outcome, Record, Request,
+            Admitted, Inputs, Outcome, Record, Request, Resources,
             place::{Place, WITHHELD, holds_withheld, is_withheld},
         },
         sizing::{Decision, Shard, Sizes},
@@ -30,7 +30,8 @@ use crate::{
 #[derive(Debug, PartialEq, Eq)]
 pub enum Replayed {
     Same,
-    Changed(Vec<Difference>),
+    /// With the resources that the pod would have.
+    Changed(Vec<Difference>, Resources),
     /// It was refused, and would be admitted.
     Admitted,
     /// It was admitted, and would be refused for this reason.
@@ -258,7 +259,7 @@ fn compare(record: &Record, then: &Admitted, arrived: &Value, outcome: &Ruling<'
         );
     }
     match vague {
-        _ if !differences.is_empty() => Replayed::Changed(differences),
+        _ if !differences.is_empty() => Replayed::Changed(differences, Resources::of(result)),
         Some(path) => Replayed::Unknown(format!("the value of {path} was not stored")),
         None => Replayed::Same,
     }

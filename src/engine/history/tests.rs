@@ -5,7 +5,7 @@ use crate::{
     engine::{Want, decide},
     model::{
         facts::{Fact, Facts, Job},
-        history::{Outcome, Record},
+        history::{Outcome, Record, Resources},
         reservation::{SIZE_ANNOTATION, STATE_LABEL},
         sizing::{self, Learnt, Run, Shard, Sizes},
     },
@@ -145,11 +145,17 @@ impl Case {
 }
 
 fn changed(path: &str, from: impl Into<Value>, to: impl Into<Value>) -> Replayed {
-    Replayed::Changed(vec![Difference {
+    let difference = Difference {
         path: path.into(),
         from: from.into(),
         to: to.into(),
-    }])
+    };
+    // Each of these tests changes the job's memory limit, and nothing else has resources.
+    let job = json!({"name": "job", "resources": {"limits": {"memory": difference.to}}});
+    Replayed::Changed(
+        vec![difference],
+        Resources::of(&json!({"spec": {"containers": [job]}})),
+    )
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The commands that ask the observer about past jobs.
 
+mod backup;
 mod jobs;
 mod port_forward;
 mod replay;
@@ -25,6 +26,8 @@ pub enum Command {
     Replay(replay::Options),
     /// Add up the CPU, memory and GPU hours that jobs requested and used
     Usage(usage::Options),
+    /// Write a consistent copy of the job database
+    Backup(backup::Options),
 }
 
 impl Command {
@@ -33,6 +36,7 @@ impl Command {
         match self {
             Self::Jobs(options) => jobs::run(options).await.map(|()| true),
             Self::Why(options) => why::run(options).await.map(|()| true),
+            Self::Backup(options) => backup::run(options).await.map(|()| true),
             Self::Replay(options) => replay::run(options).await,
             Self::Usage(options) => usage::run(options).await.map(|()| true),
         }
@@ -49,6 +53,9 @@ struct Selection {
     /// Only jobs since then: a duration such as 2h or 7d, a date, or a time such as 2026-01-31T09:00:00Z
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
+    /// Only jobs that began before then, as with --since 2026-01-01 --until 2026-02-01 for January
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Timestamp>,
     /// Only this repository's jobs
     #[arg(long, value_name = "OWNER/NAME")]
     repository: Option<String>,
@@ -64,10 +71,13 @@ struct Selection {
 }
 
 impl Selection {
-    /// Without `--since`, it reaches back by `default`, or else to the oldest record.
+    /// Without `--since` and `--until`, it reaches back by `default`, or else to the oldest record.
     fn filter(&self, default: Option<Duration>) -> Filter {
         Filter {
-            since: self.since.or(default.map(ago)),
+            since: self
+                .since
+                .or(default.filter(|_| self.until.is_none()).map(ago)),
+            until: self.until,
             repository: self.repository.clone(),
             scale_set: self.scale_set.clone(),
             workflow: self.workflow.clone(),
@@ -94,10 +104,12 @@ fn ago(duration: Duration) -> Timestamp {
 
 /// "since ...", for a message about `filter`.
 fn period(filter: &Filter) -> String {
-    filter.since.map_or_else(
-        || "in the history".to_owned(),
-        |since| format!("since {} UTC", text::time(since)),
-    )
+    match [filter.since, filter.until].map(|it| it.map(text::time)) {
+        [Some(since), Some(until)] => format!("from {since} until {until} UTC"),
+        [Some(since), None] => format!("since {since} UTC"),
+        [None, Some(until)] => format!("before {until} UTC"),
+        [None, None] => "in the history".to_owned(),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

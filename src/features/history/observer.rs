@@ -22,9 +22,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::sync::{mpsc, watch};
 
-pub use self::database::Database;
+pub use self::database::{Database, backup};
 use self::{
-    database::Retention,
+    database::{MIN_DATABASE_BYTES, Retention},
     feed::Feed,
     metrics::Metrics,
     recorder::{Observation, Recorder},
@@ -33,6 +33,7 @@ use crate::{
     cluster::Cluster,
     jobs::Jobs,
     model::{
+        history::Prices,
         quantity::Quantity,
         sizing::{Resource, Shard, catalogue::Shards},
     },
@@ -41,7 +42,6 @@ use crate::{
 
 /// Observations that wait for the recorder.
 const QUEUE: usize = 256;
-const MIN_DATABASE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[group(id = "observer")]
@@ -55,6 +55,9 @@ pub struct Options {
     /// Delete the oldest records to keep the database within this size
     #[arg(long, env = "PODTAILOR_MAX_SIZE", value_name = "QUANTITY", default_value = "4Gi", value_parser = database_size)]
     max_size: u64,
+    /// What a core, a GiB and a GPU cost for an hour, as in cpu=0.04,memory=0.005,gpu=1.2
+    #[arg(long, env = "PODTAILOR_PRICES", value_name = "PRICES")]
+    prices: Option<Prices>,
     #[command(flatten)]
     usage: usage::Options,
 }
@@ -88,16 +91,18 @@ pub async fn start(
         max_bytes: options.max_size,
     };
     let (wanted_sizes, sizes_to_publish) = watch::channel(None);
-    let database = Database::open_to_write(&options.database)?;
+    let database = Database::open_to_record(&options.database)?;
+    // On a full disk this fails, and the old prices serve until the next start.
+    drop(database.set_prices(options.prices));
     let recorder = Recorder::new(database, retention, metrics.clone(), wanted_sizes)?;
 
     let (observations, observed) = mpsc::channel(QUEUE);
     let (tasks, jobs) = (&cluster.tasks, Jobs::start(cluster, readiness));
-    let (pods, feed) = (jobs.pods.clone(), Feed::new(cluster, jobs));
+    let feed = Feed::new(cluster, jobs.clone());
     usage::start(
         &options.usage,
         cluster,
-        pods,
+        jobs,
         observations.clone(),
         metrics.usage_errors,
     )

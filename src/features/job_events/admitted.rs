@@ -1,6 +1,6 @@
 //! What a replica remembers of a pod that it admitted.
 
-use std::{fmt::Write, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -9,7 +9,11 @@ use crate::{
     engine,
     model::{
         facts::Runner,
-        history::{COMPUTED_ANNOTATION, Outcome, field_of, place::WITHHELD},
+        history::{
+            COMPUTED_ANNOTATION, Failure,
+            blame::{self, Lead},
+            place::WITHHELD,
+        },
         pod,
     },
     text::json::Json,
@@ -24,8 +28,8 @@ const REFERENCES: [(&str, &str); 3] = [
 const RULES_NAMED: usize = 4;
 
 pub struct Admitted {
-    /// Each field that can get a pod into trouble, with each rule that wrote it.
-    authors: Box<[(&'static str, Arc<str>)]>,
+    /// What can make the pod fail, each with the last rule that wrote it.
+    authors: Box<[(Lead, Arc<str>)]>,
     /// Until the pod is seen.
     pub unstored: Option<Box<Unstored>>,
 }
@@ -33,7 +37,8 @@ pub struct Admitted {
 pub struct Unstored {
     pub since: Instant,
     pub runner: String,
-    pub runner_uid: Option<String>,
+    /// With its namespace.
+    pub runner_uid: Option<(String, String)>,
     pub note: Option<String>,
     /// The values of [`REFERENCES`].
     names: [String; 3],
@@ -48,16 +53,14 @@ impl Admitted {
         note: Option<&str>,
     ) -> Self {
         let mut authors = Vec::new();
-        for (path, rule) in outcome.writes() {
-            let written = field_of(&path);
-            let mut fields = Outcome::ENDINGS.iter().flat_map(|outcome| outcome.fields());
-            if let Some(field) = fields.find(|field| Some(**field) == written) {
-                let author = (*field, rule.name.clone());
-                if !authors.contains(&author) {
-                    authors.push(author);
-                }
-            }
-        }
+        blame::leads("/spec", &result["spec"], &mut |path, lead| {
+            let last = outcome
+                .writers(path)
+                .into_iter()
+                .max_by_key(|rule| rule.rank);
+            let author = last.map(|rule| (lead, rule.name.clone()));
+            authors.extend(author.filter(|author| !authors.contains(author)));
+        });
         let is_computed = result["metadata"]["annotations"][COMPUTED_ANNOTATION].is_string();
         let name = |field: &str| {
             if is_computed {
@@ -71,7 +74,7 @@ impl Admitted {
             runner: pod["metadata"]["labels"][pod::RUNNER_LABEL]
                 .text()
                 .to_owned(),
-            runner_uid: runner.map(|runner| runner.uid.clone()),
+            runner_uid: runner.map(|runner| (runner.namespace.clone(), runner.uid.clone())),
             note: note.map(str::to_owned),
             names: REFERENCES.map(|(field, _)| name(field).to_owned()),
         };
@@ -81,31 +84,22 @@ impl Admitted {
         }
     }
 
-    /// " The rule a set resources.", for each field that can lead to `outcome`.
-    pub fn authors_of(&self, outcome: Outcome) -> String {
-        let mut text = String::new();
-        for field in outcome.fields() {
-            let rules = self
-                .authors
-                .iter()
-                .filter(|(written, _)| written == field)
-                .map(|(_, rule)| &**rule);
-            // The last to write a field is the one that counts most.
-            let mut rules: Vec<_> = rules.rev().take(RULES_NAMED).collect();
-            rules.reverse();
-            match rules[..] {
-                [] => Ok(()),
-                [rule] => write!(text, " The rule {rule} set {field}."),
-                _ => write!(text, " The rules {} set {field}.", rules.join(", ")),
-            }
-            .ok();
-        }
-        text
+    /// " The rule a set resources.", for each field that bears on `failure`.
+    pub fn authors_of(&self, failure: &Failure) -> String {
+        self.name_authors(|lead| lead.bears_on(failure))
+    }
+
+    fn name_authors(&self, is_wanted: impl Fn(&Lead) -> bool) -> String {
+        let wanted = self.authors.iter().filter(|(lead, _)| is_wanted(lead));
+        let sentences: BTreeSet<_> = wanted
+            .map(|(lead, rule)| format!(" The rule {rule} set {}.", lead.field()))
+            .collect();
+        sentences.into_iter().take(RULES_NAMED).collect()
     }
 
     /// The API server does not tell a webhook why it refused a pod, so this names what is likely.
     pub fn why_not_stored(&self, unstored: &Unstored) -> String {
-        let was_set = |field: &str| self.authors.iter().any(|(written, _)| *written == field);
+        let was_set = |field: &str| self.authors.iter().any(|(lead, _)| lead.field() == field);
         let mut checks: Vec<_> = (REFERENCES.iter().zip(&unstored.names))
             .filter(|((field, _), _)| was_set(field))
             .map(|((_, kind), name)| format!("that the {kind} {name} exists"))
@@ -113,7 +107,8 @@ impl Admitted {
         checks.push("the namespace's ResourceQuota, LimitRange and Pod Security level".to_owned());
         format!(
             "the API server refused the pod after podtailor admitted it; the job's log has the reason.{} Check {}.",
-            self.authors_of(Outcome::NotCreated),
+            self.name_authors(|lead| matches!(lead, Lead::Amount(_))
+                || REFERENCES.iter().any(|(field, _)| lead.field() == *field)),
             checks.join(", and ")
         )
     }

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{Controller, Tracked};
 use crate::{
     cluster::{events, store::Key, work_queue::Next},
-    jobs::HookPod,
+    jobs::{Course, HookPod},
     model::{
         digest::Digest,
         history::{ANNOTATION, Failure, Outcome, STORED_WITHIN_SECONDS},
@@ -22,6 +22,20 @@ const PATIENCE_FOR_A_NODE: Duration = Duration::from_secs(15);
 const PATIENCE_FOR_A_START: Duration = Duration::from_secs(5);
 /// For the replica that admitted the pod to report.
 const PATIENCE_FOR_A_PEER: Duration = Duration::from_secs(10);
+
+/// Every replica writes the same Event, of which the API server stores one.
+pub fn tell_if_lost(events: &events::Events, key: &Key, course: &Course) {
+    if let (
+        Some(runner),
+        Some(Failure {
+            outcome, reason, ..
+        }),
+    ) = (&course.runner, course.runner_fault())
+    {
+        let about = events::reference("Pod", &key.namespace, &key.name, &runner.uid);
+        events.warn_once(&about, outcome.event_reason(), &reason, "");
+    }
+}
 
 impl Controller {
     pub(super) fn report(&self, key: &Key) -> Next {
@@ -55,7 +69,7 @@ impl Controller {
         }
         let unstored = admitted.unstored.take()?;
         let runner = match &unstored.runner_uid {
-            Some(uid) => events::reference("Pod", &key.namespace, &unstored.runner, uid),
+            Some((namespace, uid)) => events::reference("Pod", namespace, &unstored.runner, uid),
             None => self.runner(&Key::new(&key.namespace, &unstored.runner))?,
         };
         let (outcome, reason) = (Outcome::NotCreated, admitted.why_not_stored(&unstored));
@@ -116,7 +130,7 @@ impl Controller {
         one.runner = one
             .runner
             .take()
-            .or_else(|| self.runner(&pod.runner).map(Box::new));
+            .or_else(|| self.runner(&self.jobs.runner_of(pod)).map(Box::new));
         if one.admitted.is_none() && pod.rules.is_some() {
             let earlier = one.left_to_peer.filter(|(left, _)| *left == cause);
             let (_, since) = *one
@@ -145,10 +159,9 @@ impl Controller {
             reason,
             "pod in trouble"
         );
-        let rules = match (&one.admitted, &pod.rules) {
-            (Some(admitted), _) => admitted.authors_of(*outcome),
-            (None, Some(rules)) => format!(" These rules changed the pod: {rules}."),
-            (None, None) => String::new(),
+        let rules = match &one.admitted {
+            Some(admitted) => admitted.authors_of(failure),
+            None => String::new(),
         };
         if let Some(runner) = &one.runner {
             let message = format!("{name}: {}.{rules}", reason.trim_end_matches(['.', ' ']));

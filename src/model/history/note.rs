@@ -22,6 +22,8 @@ pub struct Note<I = Inputs> {
     /// Why a rule refused the pod, as it may be logged.
     pub denial: Option<String>,
     pub admitted_at: Option<Timestamp>,
+    /// The seconds for which the admission waited for facts.
+    pub waited: Option<f64>,
     pub sizing: Option<Decision>,
     #[serde(default)]
     pub admission: Admitted,
@@ -61,15 +63,6 @@ pub struct Change {
     pub value: Value,
     /// Those that wrote it. There are none where podtailor itself repaired the pod.
     pub rules: Vec<String>,
-}
-
-/// The field of a pod's spec, or of a container, that `path` lies in. A whole container counts as its image.
-pub fn field_of(path: &str) -> Option<&str> {
-    let mut steps = path.strip_prefix("/spec/")?.split('/');
-    match steps.next()? {
-        "containers" | "initContainers" => steps.nth(1).or(Some("image")),
-        field => Some(field),
-    }
 }
 
 /// All that the rules could read, less secrets. The observer stores each part as it is, and only `replay` parses them.

@@ -9,7 +9,10 @@ use super::{
     place::WITHHELD,
     quoting::{self, PULL_FAILURES},
 };
-use crate::{model::pod, text::json::Json};
+use crate::{
+    model::pod::{self, Kind},
+    text::json::Json,
+};
 
 /// The reasons of the kubelet's Events about a pod that cannot start. Its status says only `ContainerCreating`.
 pub const OBSTACLES: [&str; 5] = [
@@ -50,10 +53,13 @@ impl Failure {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     pub node: Option<String>,
+    pub created_at: Option<Timestamp>,
     pub scheduled_at: Option<Timestamp>,
+    /// For a pod with init containers.
+    pub initialized_at: Option<Timestamp>,
     pub has_started: bool,
     pub started_at: Option<Timestamp>,
-    /// Its phase is Succeeded or Failed.
+    /// Its phase is Succeeded or Failed, or it is a runner whose own container has exited.
     pub is_over: bool,
     pub finished_at: Option<Timestamp>,
     pub failure: Option<Failure>,
@@ -63,18 +69,23 @@ pub struct Status {
 
 impl Status {
     pub fn of(pod: &Value) -> Self {
-        let status = &pod["status"];
+        let (status, kind) = (&pod["status"], Kind::of(pod));
         let job = (status["containerStatuses"].items().iter())
-            .find(|container| container["name"] == pod::JOB_CONTAINER)
+            .find(|container| container["name"] == pod::main_container(pod))
             .map_or(&Value::Null, |container| &container["state"]);
         let started_at =
             time(&job["running"]["startedAt"]).or(time(&job["terminated"]["startedAt"]));
         let has_started = matches!(status["phase"].text(), "Running" | "Succeeded")
             || (started_at.is_some() && status["phase"] != "Pending");
-        let scheduled = condition(pod, "PodScheduled", "True");
+        let since = |kind| time(&condition(pod, kind, "True")?["lastTransitionTime"]);
+        let node = Some(pod["spec"]["nodeName"].text().to_owned()).filter(|node| !node.is_empty());
+        let created_at = time(&pod["metadata"]["creationTimestamp"]);
         let failure = disruption(pod, has_started)
             .or_else(|| oom_kill(pod))
-            .or_else(|| containers(pod).find_map(|container| start_failure(pod, container)))
+            .or_else(|| {
+                containers(pod).find_map(|container| start_failure(pod, container, has_started))
+            })
+            .or_else(|| crash(pod, kind))
             .or_else(|| {
                 let why = words(pod, condition(pod, "PodScheduled", "False")?);
                 Some(Failure {
@@ -84,11 +95,18 @@ impl Status {
                 })
             });
         Self {
-            node: Some(pod["spec"]["nodeName"].text().to_owned()).filter(|node| !node.is_empty()),
-            scheduled_at: scheduled.and_then(|condition| time(&condition["lastTransitionTime"])),
+            // A pinned pod has no such condition until its kubelet reports.
+            scheduled_at: since("PodScheduled")
+                .or(created_at)
+                .filter(|_| node.is_some()),
+            initialized_at: since("Initialized")
+                .filter(|_| pod["spec"]["initContainers"][0].is_object()),
+            node,
+            created_at,
             has_started,
             started_at,
-            is_over: matches!(status["phase"].text(), "Succeeded" | "Failed"),
+            is_over: matches!(status["phase"].text(), "Succeeded" | "Failed")
+                || (kind == Some(Kind::Runner) && job["terminated"].is_object()),
             finished_at: time(&job["terminated"]["finishedAt"]),
             failure: failure.map(|failure| Failure {
                 out_of_memory: failure.out_of_memory,
@@ -144,7 +162,8 @@ fn oom_kill(pod: &Value) -> Option<Failure> {
             .any(|key| container[key]["terminated"]["reason"] == "OOMKilled")
     });
     let names = killed.map(|container| container["name"].text());
-    let name = names.max_by_key(|name| *name == pod::JOB_CONTAINER)?;
+    let main = pod::main_container(pod);
+    let name = (names.filter(|name| !is_sidecar(pod, name))).max_by_key(|name| *name == main)?;
     let cause = match pod::container(pod, name)["resources"]["limits"]["memory"].as_str() {
         Some(limit) => format!("its memory limit is {limit}"),
         None => "it has no memory limit, so its node or its pod ran out of memory".to_owned(),
@@ -152,11 +171,39 @@ fn oom_kill(pod: &Value) -> Option<Failure> {
     Some(Failure {
         outcome: Outcome::OomKilled,
         reason: format!("container {}: OOMKilled: {cause}", shown_name(pod, name)),
-        out_of_memory: name == pod::JOB_CONTAINER,
+        out_of_memory: name == main,
     })
 }
 
-fn start_failure(pod: &Value, container: &Value) -> Option<Failure> {
+/// The hooks start a workflow pod's job container to wait for ever. A step's exit code is the job's own affair.
+fn crash(pod: &Value, kind: Option<Kind>) -> Option<Failure> {
+    let is_deleted = !pod["metadata"]["deletionTimestamp"].is_null();
+    let mut statuses = pod["status"]["containerStatuses"].items().iter();
+    let (name, code) = statuses.find_map(|container| {
+        let (name, code) = (
+            container["name"].text(),
+            container["state"]["terminated"]["exitCode"].as_i64()?,
+        );
+        let is_fault = match kind? {
+            Kind::Workflow => code != 0 || name == pod::JOB_CONTAINER,
+            Kind::Runner => code != 0 && name == pod::RUNNER_CONTAINER,
+            Kind::Step | Kind::BusyRunner => false,
+        };
+        (is_fault && !is_deleted).then_some((name, code))
+    })?;
+    let reason = format!(
+        "container {}: it exited with code {code}",
+        shown_name(pod, name)
+    );
+    Some(Failure::new(Outcome::Crashed, reason))
+}
+
+/// The kubelet restarts a native sidecar, and the job goes on.
+fn is_sidecar(pod: &Value, name: &str) -> bool {
+    pod::container(pod, name)["restartPolicy"] == "Always"
+}
+
+fn start_failure(pod: &Value, container: &Value, has_started: bool) -> Option<Failure> {
     let (name, state) = (container["name"].text(), &container["state"]);
     let (waiting, ended) = (&state["waiting"], &state["terminated"]);
     let is_init = || {
@@ -174,6 +221,13 @@ fn start_failure(pod: &Value, container: &Value) -> Option<Failure> {
     };
     let (outcome, why) = match waiting["reason"].text() {
         reason if PULL_FAILURES.contains(&reason) => (Outcome::ImagePull, words(waiting)),
+        "CrashLoopBackOff" if !has_started => {
+            let code = &container["lastState"]["terminated"]["exitCode"];
+            (
+                Outcome::NotStarted,
+                format!("this sidecar exited with code {code}, and keeps restarting"),
+            )
+        }
         reason if reason.ends_with("Error") => (Outcome::NotStarted, words(waiting)),
         _ if matches!(ended["reason"].text(), "StartError" | "ContainerCannotRun") => {
             (Outcome::NotStarted, words(ended))

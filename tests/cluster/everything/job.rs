@@ -168,6 +168,10 @@ impl Job {
             spec["containers"][0]["resources"]["requests"]["cpu"], self.cpu,
             "{self:?}"
         );
+        assert_eq!(
+            pod["metadata"]["ownerReferences"][0]["uid"], runner.pod["metadata"]["uid"],
+            "{self:?}"
+        );
         assert_eq!(labels["policy"], "applied", "{self:?}");
         assert_eq!(
             labels["tenant"] == "own",
@@ -200,7 +204,11 @@ impl Job {
             "outcome": outcome, "namespace": self.namespace, "scaleSet": self.scale_set,
             "repository": self.repository, "runId": self.run_id,
         });
-        for (field, value) in expected.as_object().unwrap() {
+        // Each fault of the observer's can hide the end of the jobs that were running.
+        let is_unseen = self.ending == Ending::Finished && record["outcome"] == "unknown";
+        for (field, value) in (expected.as_object().unwrap().iter())
+            .filter(|(field, _)| !is_unseen || *field != "outcome")
+        {
             assert_eq!(&record[field], value, "{field} of {self:?}");
         }
         if self.ending != Ending::Denied {
@@ -253,9 +261,9 @@ impl Job {
             &format!("{} is recorded as {outcome}", self.name),
             async || {
                 let records = world.records().await;
-                records
-                    .iter()
-                    .any(|it| it["runner"] == self.name && it["outcome"] == outcome)
+                records.iter().any(|it| {
+                    it["runner"] == self.name && it["pod"] != "" && it["outcome"] == outcome
+                })
             },
         )
         .await;

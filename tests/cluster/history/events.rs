@@ -73,7 +73,7 @@ async fn a_runner_hears_once_what_became_of_its_pod_and_which_rules_had_a_part()
         &cluster,
         &waiting,
         "PodUnschedulable",
-        &["Insufficient memory", "rule size", "rule pool"],
+        &["Insufficient memory", "rule size"],
     )
     .await;
     write_status(
@@ -140,7 +140,7 @@ async fn ends_are_told(cluster: &Cluster) -> Vec<(Runner, &'static str)> {
             "full",
             json!({"phase": "Failed", "reason": "OutOfcpu"}),
             "PodRejected",
-            "The rule pool set nodeSelector.",
+            "OutOfcpu",
         ),
         (
             "evicted",

@@ -16,7 +16,7 @@ use crate::harness::{Cluster, NAMESPACE, until, unused_address, yaml};
 pub struct Observer {
     process: Child,
     queries: SocketAddr,
-    admin: SocketAddr,
+    pub admin: SocketAddr,
     /// Its standard output and standard error, and those of the ones before it on the same database.
     log: PathBuf,
     http: reqwest::Client,

@@ -134,6 +134,13 @@ async fn every_ending_is_explained_and_sizes_are_learnt_from_the_kubelet() {
             ask(cluster, &["usage", "--by=job"]).await.unwrap()
         );
 
+        let copy = cluster.dir().join("copy.db").display().to_string();
+        ask(cluster, &["backup", &copy]).await.unwrap();
+        let listed = ask(cluster, &["jobs", "--failed", "--database", &copy])
+            .await
+            .unwrap();
+        assert!(listed.contains("oom-killed"), "{listed}");
+
         let observer = &cluster
             .list("Pod", NAMESPACE, "app.kubernetes.io/component=observer")
             .await[0];
@@ -260,9 +267,10 @@ async fn run_sized(cluster: &Cluster, (job, held): (&str, u64), run: u64) {
             serde_json::from_str(&ask(cluster, &["why", &runner.name, "-o", "json"]).await?)
                 .unwrap();
         let usage = &records[0]["usage"];
-        (usage["peak"]["memoryBytes"].as_u64() >= Some(held << 20))
-            .then_some(())
-            .ok_or(usage.to_string())
+        (usage["peak"]["memoryBytes"].as_u64() >= Some(held << 20)
+            && usage["samples"].as_u64() >= Some(3))
+        .then_some(())
+        .ok_or(usage.to_string())
     })
     .await;
     cluster

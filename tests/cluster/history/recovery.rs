@@ -71,7 +71,7 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
     let observer = Observer::start(&cluster, &[PROGRAM], &database).await;
     expect_records(
         &observer,
-        "a=denied b=finished c=running d=oom-killed e=running",
+        "a=denied b=unknown c=running d=oom-killed e=running",
     )
     .await;
 
@@ -81,15 +81,18 @@ async fn no_record_is_lost_or_doubled_and_none_holds_a_secret() {
     end(&cluster, &killed).await;
     expect_records(
         &observer,
-        "a=denied b=finished c=finished d=oom-killed e=running",
+        "a=denied b=unknown c=finished d=oom-killed e=running",
     )
     .await;
     end(&cluster, &starts_unseen).await;
     expect_records(
         &observer,
-        "a=denied b=finished c=finished d=oom-killed e=finished",
+        "a=denied b=unknown c=finished d=oom-killed e=finished",
     )
     .await;
+    for runner in [&closed, &ends_unseen, &outlives, &killed, &starts_unseen] {
+        runner.finish().await;
+    }
     until("each job is logged once", async || {
         let mut lines = BTreeMap::new();
         for record in observer
@@ -155,13 +158,9 @@ async fn a_full_disk_loses_nothing(cluster: &Cluster, podtailor: &Podtailor) {
     fs::write(&filler, vec![1; 3 << 20]).unwrap_err();
     podtailor.wait_until_called().await;
     end(cluster, &start(cluster, "f").await).await;
-    until("the record waits", async || {
-        observer.metric("podtailor_history_unwritten_records").await == Some(1)
-    })
-    .await;
-    expect_records(&observer, "a=denied").await;
-    fs::remove_file(filler).unwrap();
+    // The reserve makes the room.
     expect_records(&observer, "a=denied f=finished").await;
+    assert!(observer.log().contains("the disk is full"));
 }
 
 /// The commands, on the file of a running observer in a cluster that has no source of usage.

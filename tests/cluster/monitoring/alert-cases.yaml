@@ -63,3 +63,9 @@ PodtailorCachesUnavailable:
 PodtailorObserverDown:
   firing: {'podtailor_feature_enabled{feature="history"}': 1x60}
   resting: {'podtailor_feature_enabled{feature="history"}': 1x60, 'up{job="podtailor-observer"}': 1x60}
+PodtailorHistoryUnwritten:
+  firing: {podtailor_history_unwritten_records: 3x60}
+  resting: {podtailor_history_unwritten_records: 0x60}
+PodtailorHistoryDamaged:
+  firing: {podtailor_history_damaged_files: 1x60}
+  resting: {podtailor_history_damaged_files: 0x60}

@@ -33,10 +33,14 @@ impl Observer {
 
     /// What a command such as `["usage", "--by=job"]` prints. It must succeed.
     pub async fn run(&self, args: &[&str]) -> String {
-        let mut command = tokio::process::Command::from(podtailor(&self.api));
-        let output = command
+        self.run_on_cluster(&[args, &["--database", Self::DATABASE]].concat())
+            .await
+    }
+
+    /// As [`Self::run`], for a command that reads no database.
+    pub async fn run_on_cluster(&self, args: &[&str]) -> String {
+        let output = tokio::process::Command::from(podtailor(&self.api))
             .args(args)
-            .args(["--database", Self::DATABASE])
             .output();
         let output = output.await.unwrap();
         assert!(output.status.success(), "{args:?}: {output:?}");

@@ -86,10 +86,14 @@ impl Store {
         self.record(key, before, object, false)
     }
 
+    /// A real API server marks a pod as it removes it.
     pub fn delete(&mut self, key: &Key) -> Option<Value> {
         let before = self.objects.remove(key)?;
         let mut last = before.clone();
         last["metadata"]["resourceVersion"] = (self.changes.len() + 1).to_string().into();
+        if key.resource == "pods" {
+            last["metadata"]["deletionTimestamp"] = Timestamp::now().to_string().into();
+        }
         Some(self.record(key, Some(before), last, true))
     }
 

@@ -44,6 +44,7 @@ pub fn runner(name: &str, uid: &str, job: Size, since: Instant) -> RunnerPod {
         has_started: false,
         reserved: job,
         reserved_limits: Size::default(),
+        has_hooks: true,
         share: size("cpu=500m"),
         protections: Vec::new(),
         volume_claims: vec![format!("{name}-work")],

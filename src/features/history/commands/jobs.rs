@@ -107,7 +107,7 @@ fn row(record: &Record) -> Vec<Cell> {
         cell(
             record
                 .run_id
-                .map_or_else(|| record.pod.clone(), |id| id.to_string()),
+                .map_or_else(|| record.runner.clone(), |id| id.to_string()),
         ),
         cell(&record.scale_set),
         cell(text::duration(

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::{
     cluster::client,
     features::history::observer::{
-        query::{Answer, Query, ROUTE},
+        query::{Answer, BACKUP_ROUTE, Query, ROUTE},
         server::DEFAULT_PORT,
     },
     runtime::Tasks,
@@ -62,6 +62,17 @@ impl PortForward {
             drop(forwarder);
         });
         Ok(Self(sender))
+    }
+
+    pub async fn backup(&mut self) -> anyhow::Result<Body> {
+        let request = Request::post(BACKUP_ROUTE).header(header::HOST, "localhost");
+        self.0.ready().await?;
+        Ok(Body::new(
+            self.0
+                .send_request(request.body(Body::empty())?)
+                .await?
+                .into_body(),
+        ))
     }
 
     pub async fn ask(&mut self, query: &Query) -> anyhow::Result<Answer> {

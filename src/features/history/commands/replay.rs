@@ -9,7 +9,11 @@ use super::{DAY, Format, Selection, period, source};
 use crate::{
     engine::history::{Difference, Replayed, replay},
     features::history::observer::query::Search,
-    model::history::Record,
+    model::{
+        history::{Hours, Record, Resources, seconds_between},
+        pod::Kind,
+    },
+    rules::{Rule, RuleSet},
     terminal::{
         render::{BAD, FAINT, NOTE, count},
         tenancy::Tenancy,
@@ -107,6 +111,10 @@ struct Tally {
     changes: Groups<Difference>,
     denials: Groups<Reason>,
     unknowns: Groups<Reason>,
+    /// Jobs whose recorded peak is above the memory limit that they would get.
+    killed: Groups<Reason>,
+    hours_change: Hours,
+    without_pod: usize,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<bool> {
@@ -121,13 +129,18 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
         ..Search::default()
     };
     let replayed = options.source.open().await?.search(search, |entry| {
-        tally.add(
-            replay(&rules, &entry.record, entry.inputs.as_ref()),
-            &entry.record,
-        );
+        if entry.record.pod.is_empty() {
+            tally.without_pod += 1;
+        } else {
+            tally.add(
+                replay(&rules, &entry.record, entry.inputs.as_ref()),
+                &entry.record,
+            );
+        }
         Ok(())
     });
     replayed.await?;
+    let not_compared = not_compared(&rules, tally.without_pod);
     if options.output == Some(Format::Json) {
         text::print_json(&json!({
             "jobs": tally.jobs,
@@ -137,10 +150,16 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
             "admitted": tally.admitted,
             "changes": tally.changes.largest_first(),
             "denials": tally.denials.largest_first(),
+            "overLimit": tally.killed.largest_first(),
+            "hoursChange": tally.hours_change,
+            "notCompared": not_compared,
             "unknowns": tally.unknowns.largest_first(),
         }))?;
     } else {
         text::print(&tally.report(&period))?;
+    }
+    if !not_compared.is_empty() {
+        text::note(&format!("not compared: {}", not_compared.join("; ")));
     }
     if tally.jobs == 0 {
         text::note("with no jobs, this says nothing about the rules; --since reaches further back");
@@ -159,7 +178,53 @@ pub async fn run(options: Options) -> anyhow::Result<bool> {
     Ok(failures == 0 && !cannot_tell)
 }
 
+/// A replay sees only workflow pods.
+fn not_compared(rules: &RuleSet, jobs_without_pod: usize) -> Vec<String> {
+    let of = |what: &str, has: fn(&Rule) -> bool| {
+        let names: Vec<_> = rules
+            .all()
+            .iter()
+            .filter(|rule| has(rule))
+            .map(|rule| &*rule.name)
+            .collect();
+        (!names.is_empty()).then(|| format!("{what} ({})", names.join(", ")))
+    };
+    let all = [
+        of("what headroom reserves", |rule| rule.headroom.is_some()),
+        of("the claims of caches", |rule| !rule.caches.is_empty()),
+        of("runners", |rule| {
+            rule.matches.takes(Kind::Runner) || rule.matches.takes(Kind::BusyRunner)
+        }),
+        of("container steps", |rule| rule.matches.takes(Kind::Step)),
+        (jobs_without_pod > 0)
+            .then(|| format!("{} with no workflow pod", count(jobs_without_pod, "job"))),
+    ];
+    all.into_iter().flatten().collect()
+}
+
 impl Tally {
+    fn add_consequences(&mut self, new: Resources, record: &Record) {
+        let seconds = seconds_between(record.scheduled_at, record.ended_at).unwrap_or_default();
+        let [old, now] =
+            [record.resources, new].map(|it| Hours::of(it.pod_requests, it.gpus, seconds));
+        self.hours_change += Hours {
+            cpu_hours: now.cpu_hours - old.cpu_hours,
+            memory_gib_hours: now.memory_gib_hours - old.memory_gib_hours,
+            gpu_hours: now.gpu_hours - old.gpu_hours,
+        };
+        if let (Some(usage), Some(limit)) = (record.usage, new.limits.memory_bytes)
+            && usage.peak.memory_bytes > limit
+        {
+            let reason = format!(
+                "{} {} used more than its new memory limit of {}",
+                record.repository,
+                record.job,
+                text::memory(limit)
+            );
+            self.killed.add(reason.clone(), Reason { reason }, record);
+        }
+    }
+
     fn add(&mut self, replayed: Replayed, record: &Record) {
         self.jobs += 1;
         match replayed {
@@ -167,7 +232,8 @@ impl Tally {
             Replayed::Admitted => {
                 (self.changed, self.admitted) = (self.changed + 1, self.admitted + 1);
             }
-            Replayed::Changed(differences) => {
+            Replayed::Changed(differences, resources) => {
+                self.add_consequences(resources, record);
                 self.changed += 1;
                 for difference in differences {
                     let key = format!("{} {} {}", difference.path, difference.from, difference.to);
@@ -223,6 +289,20 @@ impl Tally {
             &self.unknowns.largest_first(),
             describe,
         );
+        section(
+            &mut text,
+            &format!("{BAD}would be OOM-killed{BAD:#}"),
+            &self.killed.largest_first(),
+            describe,
+        );
+        if !self.hours_change.is_zero() {
+            let Hours {
+                cpu_hours,
+                memory_gib_hours,
+                gpu_hours,
+            } = self.hours_change;
+            writeln!(text, "requested hours: {cpu_hours:+.2} CPU, {memory_gib_hours:+.2} GiB, {gpu_hours:+.2} GPU\n").ok();
+        }
         let Self {
             jobs,
             changed,

@@ -4,7 +4,8 @@ use anyhow::bail;
 
 use super::{DAY, Selection, period, source};
 use crate::{
-    features::history::observer::query::{Answer, Hours, Query, SizeRow},
+    features::history::observer::query::{Answer, Query, SizeRow},
+    model::history::Hours,
     terminal::{
         render::{BAD, count},
         text::{self, Cell, cell},

@@ -1,13 +1,19 @@
 //! Where the commands get their answers: from the observer, or from its file.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    io::{self, BufReader},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::bail;
+use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::port_forward::PortForward;
 use crate::features::history::observer::{
-    Database,
+    Database, backup,
     query::{Answer, Entry, Page, Query, Search},
 };
 
@@ -58,6 +64,21 @@ impl History {
         match &mut self.connection {
             Connection::File(path) => Ok(Database::open_for(path, query)?.answer(query)?),
             Connection::Observer(observer) => observer.ask(query).await,
+        }
+    }
+
+    pub async fn copy_to(self, file: PathBuf) -> anyhow::Result<()> {
+        match self.connection {
+            Connection::File(path) => Ok(Database::open_to_read(&path)?.copy_to(&file)?),
+            Connection::Observer(mut observer) => {
+                let chunks = observer
+                    .backup()
+                    .await?
+                    .into_data_stream()
+                    .map_err(io::Error::other);
+                let exported = BufReader::new(SyncIoBridge::new(StreamReader::new(chunks)));
+                Ok(tokio::task::spawn_blocking(move || backup::import(&file, exported)).await??)
+            }
         }
     }
 

@@ -1,30 +1,30 @@
 //! `podtailor usage`
 
+use std::io::{self, Write};
+
 use anyhow::bail;
 
-use super::{DAY, Format, Selection, period, source};
+use super::{DAY, Selection, period, source};
 use crate::{
-    features::history::observer::query::{Answer, Grouping, Hours, Query, UsageRow},
-    terminal::text::{self, Cell, STRONG, cell},
+    features::history::observer::query::{Answer, Grouping, Query, UsageRow},
+    model::history::Hours,
+    terminal::text::{self, STRONG, cell},
 };
 
-const FIGURES: [&str; 6] = [
-    "JOBS",
-    "CPU HOURS",
-    "USED",
-    "MEMORY GiB HOURS",
-    "USED",
-    "GPU HOURS",
-];
-const IDLE_FIGURES: [&str; 3] = ["IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS"];
-
 #[derive(clap::Args)]
-#[command(after_help = "Without --since, it counts the jobs of the last 24 hours.")]
+#[command(
+    after_help = "Without --since or --until, it counts the jobs of the last 24 hours. Dates are in UTC."
+)]
 pub struct Options {
-    /// What to add up by; scale-set shows idle headroom too
-    #[arg(long, value_name = "WHAT", default_value = "repository")]
-    by: Grouping,
-    /// Print the rows as a list
+    /// What to add up by: repository, workflow, job, scale-set, namespace, day or label:KEY. Give several with commas
+    #[arg(
+        long,
+        value_name = "WHAT",
+        default_value = "repository",
+        value_delimiter = ','
+    )]
+    by: Vec<Grouping>,
+    /// Print every figure of each row
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
@@ -33,28 +33,32 @@ pub struct Options {
     source: source::Options,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Csv,
+}
+
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let filter = options.selection.filter(Some(DAY));
+    let (filter, by) = (options.selection.filter(Some(DAY)), columns(&options.by));
     let (period, query) = (
         period(&filter),
         Query::Usage {
             filter,
-            by: options.by,
+            by: by.clone(),
         },
     );
-    let answer = options.source.open().await?.ask(&query).await?;
-    let Answer::Usage(report) = answer else {
+    let Answer::Usage(report) = options.source.open().await?.ask(&query).await? else {
         bail!(source::WRONG_ANSWER);
     };
     let total = total(&report.rows);
-    if options.output == Some(Format::Json) {
-        text::print_json(&report.rows)?;
-    } else if report.rows.is_empty() {
-        text::note(&format!(
+    match options.output {
+        Some(Format::Json) => text::print_json(&report.rows)?,
+        Some(Format::Csv) => io::stdout().write_all(&csv(&report.rows, &by)?)?,
+        None if report.rows.is_empty() => text::note(&format!(
             "there are no jobs {period}; --since reaches further back"
-        ));
-    } else {
-        text::print(&table(&report.rows, &total, options.by))?;
+        )),
+        None => text::print(&table(&report.rows, &total, &by))?,
     }
     match report.usage_problem {
         Some(problem) => text::note(&format!("usage is not being measured: {problem}")),
@@ -64,7 +68,41 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         )),
         None => {}
     }
+    if total.partly_measured_jobs > 0 {
+        let jobs = total.partly_measured_jobs;
+        text::note(&format!(
+            "what was used is partial for the jobs with dind ({jobs}), whose containers may escape their pod's figures"
+        ));
+    }
     Ok(())
+}
+
+/// A job's name means little without its workflow's, nor that without its repository's.
+fn columns(by: &[Grouping]) -> Vec<Grouping> {
+    let mut columns = Vec::new();
+    for grouping in by {
+        let implied: &[_] = match grouping {
+            Grouping::Job => &[Grouping::Repository, Grouping::Workflow],
+            Grouping::Workflow => &[Grouping::Repository],
+            _ => &[],
+        };
+        for column in implied.iter().chain([grouping]) {
+            columns.extend((!columns.contains(column)).then(|| column.clone()));
+        }
+    }
+    columns
+}
+
+fn heading(grouping: &Grouping) -> &str {
+    match grouping {
+        Grouping::Repository => "repository",
+        Grouping::Workflow => "workflow",
+        Grouping::Job => "job",
+        Grouping::ScaleSet => "scale set",
+        Grouping::Namespace => "namespace",
+        Grouping::Day => "day",
+        Grouping::Label(key) => key,
+    }
 }
 
 fn total(rows: &[UsageRow]) -> UsageRow {
@@ -72,7 +110,9 @@ fn total(rows: &[UsageRow]) -> UsageRow {
     for row in rows {
         total.jobs += row.jobs;
         total.measured_jobs += row.measured_jobs;
+        total.partly_measured_jobs += row.partly_measured_jobs;
         total.requested += row.requested;
+        total.cost = row.cost.map(|cost| cost + total.cost.unwrap_or_default());
         for (sum, hours) in [
             (&mut total.used, row.used),
             (&mut total.idle_headroom, row.idle_headroom),
@@ -85,56 +125,130 @@ fn total(rows: &[UsageRow]) -> UsageRow {
     total
 }
 
-fn table(rows: &[UsageRow], total: &UsageRow, by: Grouping) -> String {
-    let names: &[&str] = match by {
-        Grouping::Repository => &["REPOSITORY"],
-        Grouping::Workflow => &["REPOSITORY", "WORKFLOW"],
-        Grouping::Job => &["REPOSITORY", "WORKFLOW", "JOB"],
-        Grouping::ScaleSet => &["SCALE SET"],
-    };
-    let idle: &[&str] = if by == Grouping::ScaleSet {
-        &IDLE_FIGURES
-    } else {
-        &[]
-    };
-    let figures = |row: &UsageRow| -> Vec<Cell> {
-        let hours = |hours: Option<Hours>, pick: fn(Hours) -> f64| {
-            cell(
-                hours
-                    .map(|hours| format!("{:.2}", pick(hours)))
-                    .unwrap_or_default(),
-            )
-        };
-        let [cpu, memory, gpu]: [fn(Hours) -> f64; 3] =
-            [|h| h.cpu_hours, |h| h.memory_gib_hours, |h| h.gpu_hours];
-        let requested = Some(row.requested);
-        let own = [
-            cell(row.jobs.to_string()),
-            hours(requested, cpu),
-            hours(row.used, cpu),
-            hours(requested, memory),
-            hours(row.used, memory),
-            hours(requested, gpu),
+/// CPU, memory and GPU.
+fn parts(hours: Option<Hours>) -> [Option<f64>; 3] {
+    hours.map_or([None; 3], |it| {
+        [it.cpu_hours, it.memory_gib_hours, it.gpu_hours].map(Some)
+    })
+}
+
+fn number(figure: Option<f64>, decimals: usize) -> String {
+    figure
+        .map(|it| format!("{it:.decimals$}"))
+        .unwrap_or_default()
+}
+
+fn table(rows: &[UsageRow], total: &UsageRow, by: &[Grouping]) -> String {
+    let figures = |row: &UsageRow| {
+        let ([cpu, memory, gpu], [cpu_used, memory_used, _]) =
+            (parts(Some(row.requested)), parts(row.used));
+        let mut figures = vec![
+            ("CPU HOURS", cpu),
+            ("USED", cpu_used),
+            ("MEMORY GiB HOURS", memory),
+            ("USED", memory_used),
+            ("GPU HOURS", gpu),
         ];
-        own.into_iter()
-            .chain(
-                [cpu, memory, gpu]
-                    .map(|pick| hours(row.idle_headroom, pick))
+        if total.idle_headroom.is_some() || by.contains(&Grouping::ScaleSet) {
+            figures.extend(
+                ["IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS"]
                     .into_iter()
-                    .take(idle.len()),
-            )
-            .collect()
+                    .zip(parts(row.idle_headroom)),
+            );
+        }
+        figures.extend(total.cost.map(|_| ("COST", row.cost)));
+        figures
     };
-    let lines = rows.iter().map(|row| {
-        let names = [&row.repository, &row.workflow, &row.job, &row.scale_set]
+    let line = |names: Vec<&str>, row: &UsageRow| {
+        let figures = figures(row)
             .into_iter()
-            .flatten();
-        names.map(cell).chain(figures(row)).collect()
-    });
-    let label = ["total", " ", " "].into_iter().take(names.len()).map(cell);
-    let last = label
-        .chain(figures(total))
-        .map(|cell| cell.styled(STRONG))
-        .collect();
-    text::table(&[names, &FIGURES, idle].concat(), lines.chain([last]))
+            .map(|(_, figure)| cell(number(figure, 2)));
+        Vec::from_iter(
+            names
+                .into_iter()
+                .map(cell)
+                .chain([cell(row.jobs.to_string())])
+                .chain(figures),
+        )
+    };
+    let label = ["total"]
+        .into_iter()
+        .chain(std::iter::repeat(" "))
+        .take(by.len());
+    let last = line(label.collect(), total)
+        .into_iter()
+        .map(|cell| cell.styled(STRONG));
+    let names: Vec<_> = by.iter().map(|it| heading(it).to_uppercase()).collect();
+    let headings = (names.iter().map(String::as_str))
+        .chain(["JOBS"])
+        .chain(figures(total).into_iter().map(|(heading, _)| heading));
+    let lines = rows.iter().map(|row| line(row.names(by).collect(), row));
+    text::table(&Vec::from_iter(headings), lines.chain([last.collect()]))
+}
+
+fn csv(rows: &[UsageRow], by: &[Grouping]) -> anyhow::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let kinds = ["requested", "used", "runner", "step", "idle"];
+    let figures = kinds
+        .iter()
+        .flat_map(|kind| ["cpu", "memory_gib", "gpu"].map(|unit| format!("{kind}_{unit}_hours")));
+    let names = by.iter().map(|it| as_text(heading(it)).replace(' ', "_"));
+    writer.write_record(
+        names
+            .chain(["jobs".to_owned()])
+            .chain(figures)
+            .chain(["cost".to_owned()]),
+    )?;
+    for row in rows {
+        let hours = [
+            Some(row.requested),
+            row.used,
+            Some(row.runners),
+            Some(row.steps),
+            row.idle_headroom,
+        ];
+        let figures = hours
+            .into_iter()
+            .flat_map(parts)
+            .chain([row.cost])
+            .map(|it| number(it, 4));
+        writer.write_record(
+            row.names(by)
+                .map(as_text)
+                .chain([row.jobs.to_string()])
+                .chain(figures),
+        )?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+/// A spreadsheet would run a cell that begins like a formula, also one that it splits off at a semicolon.
+fn as_text(name: &str) -> String {
+    let guard = |part: &str| {
+        let is_formula = part
+            .trim_start_matches([' ', '"'])
+            .starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    Vec::from_iter(text::clean(name).split(';').map(guard)).join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_from_a_job_stays_text_in_a_spreadsheet() {
+        let row = UsageRow {
+            job: Some("=cmd(1),\"x\";@y\n".into()),
+            jobs: 2,
+            ..UsageRow::default()
+        };
+        let text = String::from_utf8(csv(&[row], &[Grouping::Job]).unwrap()).unwrap();
+        let line = text.lines().nth(1).unwrap();
+        assert!(
+            line.starts_with(r#""'=cmd(1),""x"";'@y\n",2,0.0000,"#),
+            "{line}"
+        );
+    }
 }

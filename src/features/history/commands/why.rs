@@ -9,8 +9,9 @@ use super::{Format, Selection, period, source};
 use crate::{
     features::history::observer::query::{Search, Target},
     model::{
-        history::{Admitted, Outcome, Record, field_of},
+        history::{Admitted, Change, Outcome, Record, Waits, blame},
         names, pod,
+        sizing::whole,
     },
     terminal::{
         render::{FAINT, count},
@@ -58,14 +59,21 @@ fn wanted(text: &str) -> Result<Wanted, &'static str> {
         });
     }
     let name = text.strip_prefix("pod/").unwrap_or(text);
-    let target = match (text.parse(), name.rsplit_once("-step-")) {
-        (Ok(id), _) => Target::Run(id),
+    let step = [name, name.rsplit_once('-').map_or(name, |(job, _)| job)]
+        .into_iter()
+        .find(|it| pod::is_step_name(it));
+    let runner = step
+        .and_then(|step| step.rsplit_once("-step-"))
+        .map(|(runner, _)| runner);
+    let target = match text.parse() {
+        Ok(id) => Target::Run(id),
         _ if !names::is_dns_subdomain(name) => return Err(EXPECTED),
-        _ if name.ends_with("-workflow") => Target::Pod(name.to_owned()),
-        (_, Some((runner, _))) if !name.contains("-step-runner-") => {
-            Target::Pod(pod::workflow_name(runner))
-        }
-        _ => Target::Pod(pod::workflow_name(name)),
+        _ => Target::Runner(
+            runner
+                .or(name.strip_suffix("-workflow"))
+                .unwrap_or(name)
+                .to_owned(),
+        ),
     };
     Ok(Wanted {
         target,
@@ -78,7 +86,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let filter = options.selection.filter(None);
     let missing = match &target {
         Target::Run(id) => format!("no job of the run {id} is recorded {}", period(&filter)),
-        Target::Pod(name) => format!("no job with the pod {name} is recorded {}", period(&filter)),
+        Target::Runner(name) => format!(
+            "no job of the runner {name} is recorded {}",
+            period(&filter)
+        ),
     };
     let (search, mut records) = (
         Search {
@@ -104,7 +115,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     if records.is_empty() {
         bail!(
-            "{missing}. A job is recorded only if it has a workflow pod, and only while the observer runs; `podtailor jobs` lists them"
+            "{missing}. A job is recorded only while the observer runs; `podtailor jobs` lists them"
         );
     }
     if options.output == Some(Format::Json) {
@@ -112,9 +123,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     // The last on the screen are the first to be read.
     records.sort_by_key(|record| (record.outcome.is_failure(), record.created_at));
+    // A rerun keeps its run's id, and ARC does not say which attempt it is.
+    let was_rerun = |record: &Record| {
+        let is_later =
+            |other: &Record| other.created_at > record.ended_at.unwrap_or(Timestamp::MAX);
+        records.iter().any(|other| {
+            (&other.job, other.run_id) == (&record.job, record.run_id) && is_later(other)
+        })
+    };
     let stories: Vec<_> = records
         .iter()
-        .map(|record| story(record, usage_problem.as_deref()))
+        .map(|record| story(record, was_rerun(record), usage_problem.as_deref()))
         .collect();
     text::print(&stories.join("\n"))
 }
@@ -143,17 +162,22 @@ impl Story {
     }
 }
 
-fn story(record: &Record, usage_problem: Option<&str>) -> String {
+fn story(record: &Record, was_rerun: bool, usage_problem: Option<&str>) -> String {
     let title = if record.job.is_empty() {
-        &record.pod
+        &record.runner
     } else {
         &record.job
     };
     let style = text::style_of(record.outcome);
     let mut story = Story(format!(
-        "{STRONG}{}{STRONG:#}: {style}{}{style:#}\n",
+        "{STRONG}{}{STRONG:#}: {style}{}{style:#}{}\n",
         clean(title),
-        record.outcome
+        record.outcome,
+        if was_rerun {
+            " (an earlier attempt)"
+        } else {
+            ""
+        }
     ));
     story.lines(
         "cause",
@@ -177,7 +201,14 @@ fn story(record: &Record, usage_problem: Option<&str>) -> String {
             ("run ", &run_id),
         ],
     );
-    let pod = format!("{}/{}", record.namespace, record.pod);
+    let pod = if record.pod.is_empty() {
+        format!(
+            "none: the job ran in its runner {}/{}",
+            record.namespace, record.runner
+        )
+    } else {
+        format!("{}/{}", record.namespace, record.pod)
+    };
     story.parts(
         "pod",
         &[
@@ -195,11 +226,14 @@ fn story(record: &Record, usage_problem: Option<&str>) -> String {
         "times",
         &[
             ("", &format!("{} UTC", text::time(record.created_at))),
-            ("had a node after ", &after(record.scheduled_at)),
-            ("started after ", &after(record.started_at)),
+            (
+                "started after ",
+                &after(record.started_at.filter(|_| !record.pod.is_empty())),
+            ),
             ("ended after ", &after(record.ended_at.filter(|_| had_pod))),
         ],
     );
+    story.lines("waits", timeline(record.waits));
     if had_pod {
         story.line("requests", &text::amounts(record.resources.requests));
         story.line("limits", &text::amounts(record.resources.limits));
@@ -218,6 +252,7 @@ fn story(record: &Record, usage_problem: Option<&str>) -> String {
     );
     match &record.admission {
         Some(admission) => tell_admission(&mut story, admission),
+        None if record.pod.is_empty() => {}
         None => story.lines(
             "rules",
             [format!(
@@ -227,6 +262,26 @@ fn story(record: &Record, usage_problem: Option<&str>) -> String {
         ),
     }
     story.0
+}
+
+/// A bar for each wait, which begins where the one before it ends.
+fn timeline(waits: Waits) -> Vec<String> {
+    const WIDTH: f64 = 30.0;
+    let total = waits
+        .all()
+        .map(|(_, seconds)| seconds)
+        .sum::<f64>()
+        .max(WIDTH);
+    let cells = |seconds: f64| usize::try_from(whole(seconds / total * WIDTH)).unwrap_or_default();
+    let mut start = 0.0;
+    let line = |(name, seconds): (&str, f64)| {
+        let (gap, bar) = (" ".repeat(cells(start)), "█".repeat(cells(seconds)));
+        start += seconds;
+        format!("{name:10} {seconds:4.0}s  {gap}{bar}")
+            .trim_end()
+            .to_owned()
+    };
+    waits.all().map(line).collect()
 }
 
 fn names_or_none(names: &[String]) -> String {
@@ -240,28 +295,35 @@ fn names_or_none(names: &[String]) -> String {
 fn peak(record: &Record, usage_problem: Option<&str>) -> String {
     match (record.usage, usage_problem) {
         (Some(usage), _) => format!(
-            "cpu {}, memory {}, in {}",
+            "cpu {}, memory {}, in {}{}",
             text::cpu(usage.peak.cpu_millis),
             text::memory(usage.peak.memory_bytes),
-            count(usage.samples.try_into().unwrap_or(usize::MAX), "sample")
+            count(usage.samples.try_into().unwrap_or(usize::MAX), "sample"),
+            if record.is_usage_partial {
+                "; partial, since dind's containers may escape the pod's figures"
+            } else {
+                ""
+            }
         ),
         (None, Some(problem)) => format!("not measured: {problem}"),
         (None, None) => "not measured: no sample was taken while the job ran".to_owned(),
     }
 }
 
-/// The rules behind the fields that can lead to the outcome.
+/// The rules behind the fields that bear on the cause.
 fn advice(record: &Record) -> Vec<String> {
     let changes = record
         .admission
         .iter()
         .flat_map(|admission| &admission.changes);
-    let is_related = |path: &str| match record.outcome {
-        Outcome::OomKilled => path.ends_with("/resources/limits/memory"),
-        outcome => field_of(path).is_some_and(|field| outcome.fields().contains(&field)),
+    let is_related = |change: &&Change| {
+        let (failure, mut is_related) = (record.failure(), false);
+        blame::leads(&change.path, &change.value, &mut |_, lead| {
+            is_related |= failure.as_ref().is_some_and(|it| lead.bears_on(it))
+        });
+        is_related
     };
-    let related =
-        changes.filter(|change| is_related(&change.path) && record.outcome != Outcome::NotCreated);
+    let related = changes.filter(is_related);
     let mut lines: Vec<_> = related
         .filter_map(|change| {
             Some(format!(
@@ -331,11 +393,10 @@ mod tests {
             "r-1-step-0b74d356",
             "r-1-step-0b74d356-x7k2p",
         ] {
-            assert_eq!(
-                wanted(name).unwrap().target,
-                Target::Pod("r-1-workflow".into())
-            );
+            assert_eq!(wanted(name).unwrap().target, Target::Runner("r-1".into()));
         }
+        let odd = "multi-step-ci-runner-x7k2p";
+        assert_eq!(wanted(odd).unwrap().target, Target::Runner(odd.into()));
         assert!(wanted("https://github.com/acme/app/pull/42").is_err());
     }
 }

@@ -1,5 +1,7 @@
 //! The database file that holds job history. One observer writes it, and any number of commands read it.
 
+pub mod backup;
+mod bill;
 mod jobs;
 mod learning;
 mod parts;
@@ -8,6 +10,7 @@ mod retention;
 mod scrub;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod writing;
 
 use std::{
@@ -19,7 +22,8 @@ use rusqlite::{Connection, OpenFlags};
 
 pub use self::{
     retention::Retention,
-    writing::{Batch, IdleHeadroom},
+    upkeep::MIN_DATABASE_BYTES,
+    writing::{Batch, Idler},
 };
 use super::query::{Answer, Query};
 use crate::model::digest::Digest;
@@ -38,6 +42,17 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Error {
     #[error("cannot open the database {}: {cause}", .path.display())]
     Open { path: PathBuf, cause: String },
+    #[error("cannot open the database {}: {cause}", .path.display())]
+    OpenSql {
+        path: PathBuf,
+        cause: rusqlite::Error,
+    },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("that would be over {0} rows; ask about fewer jobs, or add up by less")]
+    TooManyRows(usize),
+    #[error("the copy is not whole: {0}")]
+    BadCopy(&'static str),
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
     #[error("a record in the database is not valid: {0}")]
@@ -51,9 +66,10 @@ impl Database {
     pub fn open_to_write(path: &Path) -> Result<Self, Error> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         let (mut database, version) = Self::open(path, flags)?;
-        database
-            .migrate(version)
-            .map_err(|error| cannot_open(path, error))?;
+        database.migrate(version).map_err(|cause| Error::OpenSql {
+            path: path.to_owned(),
+            cause,
+        })?;
         (database.finish_scrubbing()).map_err(|error| cannot_open(path, error))?;
         Ok(database)
     }
@@ -69,7 +85,19 @@ impl Database {
 
     pub fn open_to_read(path: &Path) -> Result<Self, Error> {
         std::fs::metadata(path).map_err(|error| cannot_open(path, error))?;
-        match Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? {
+        // To follow a writer, SQLite creates files beside the database. In a read-only folder, nobody writes.
+        let opened = Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY).or_else(|error| {
+            let has_log = upkeep::beside(path, "-wal")
+                .metadata()
+                .is_ok_and(|it| it.len() > 0);
+            let url = url::Url::from_file_path(std::path::absolute(path)?)
+                .ok()
+                .filter(|_| !has_log);
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+            url.and_then(|url| Self::open(format!("{url}?immutable=1").as_ref(), flags).ok())
+                .ok_or(error)
+        });
+        match opened? {
             // The first schema has the same tables, and its records are scrubbed as they are read.
             (database, 1..) if !database.is_half_scrubbed()? => Ok(database),
             _ => Err(cannot_open(
@@ -95,7 +123,10 @@ impl Database {
             Ok::<_, rusqlite::Error>((connection, header))
         };
         let (connection, (application, version, has_tables)) =
-            inspect().map_err(|error| cannot_open(path, error))?;
+            inspect().map_err(|cause| Error::OpenSql {
+                path: path.to_owned(),
+                cause,
+            })?;
         if has_tables && application != APPLICATION_ID {
             return Err(cannot_open(path, "it is another program's database"));
         }
@@ -131,7 +162,7 @@ impl Database {
         let _snapshot = self.0.unchecked_transaction()?;
         Ok(match query {
             Query::Jobs(search) => Answer::Jobs(self.jobs(search)?),
-            Query::Usage { filter, by } => Answer::Usage(self.usage(filter, *by)?),
+            Query::Usage { filter, by } => Answer::Usage(self.usage(filter, by)?),
             Query::Sizes { filter } | Query::Forget { filter } => {
                 Answer::Sizes(self.sizes(filter)?)
             }

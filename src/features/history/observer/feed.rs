@@ -13,14 +13,14 @@ use tokio::{
 
 use super::{
     objects::{NoPod, Noted},
-    recorder::Observation,
+    recorder::{News, Observation},
 };
 use crate::{
     cluster::{
         Cluster,
-        store::{Change, Scope, Store},
+        store::{Change, Key, Scope, Store},
     },
-    jobs::{HookPod, Jobs},
+    jobs::{HookPod, Jobs, SETTLING_TIME, Sighting},
     model::reservation::State,
 };
 
@@ -52,47 +52,47 @@ impl Feed {
         let send = async |observation| drop(recorder.send(observation).await);
         let jobs = self.jobs.clone();
         self.notes.listed().await;
-        let (mut pods, mut assignments) = (jobs.pods.replay(), jobs.assignments.changes());
-        let mut obstacles = jobs.obstacles.changes();
+        jobs.listed().await;
+        let mut sightings = jobs.sightings();
+        let runners = jobs
+            .runners
+            .all()
+            .into_iter()
+            .map(|(_, it)| it.pod.uid.clone());
+        let mut uids = Some(
+            runners
+                .chain(jobs.pods.all().into_iter().map(|(_, it)| it.uid.clone()))
+                .collect(),
+        );
         // Events are about pods, and so wait until those are known.
-        let mut no_pods = stream::pending().boxed();
-        let (mut heartbeat, mut is_listed) = (interval(HEARTBEAT), false);
+        let mut no_pods = stream::pending::<Change<NoPod>>().boxed();
+        let (mut ticks, mut heartbeat) = (interval(SETTLING_TIME / 4), interval(HEARTBEAT));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
-            // In this order, so that every listed pod is sent before the list is called complete.
+            // In this order, so that no job is closed while news of it waits.
             tokio::select! {
                 biased;
-                Some(Change { before, after, .. }) = pods.next() => {
-                    let is_replaced = |old: &Arc<HookPod>| after.as_ref().is_none_or(|new| new.uid != old.uid);
-                    if let Some(gone) = before.filter(is_replaced) {
-                        send(self.observe(gone, true)).await;
-                    }
-                    if let Some(pod) = after {
-                        send(self.observe(pod, false)).await;
-                    }
-                }
-                () = jobs.listed(), if !is_listed => {
-                    let uids = jobs.pods.all().into_iter().map(|(_, pod)| pod.uid.clone());
-                    send(Observation::Listed(uids.collect())).await;
-                    (no_pods, is_listed) = (self.no_pods.replay().boxed(), true);
-                }
-                Some(Change { key, after, .. }) = assignments.next() => {
-                    if let Some(assignment) = after {
-                        send(Observation::Assigned { runner: key, assignment }).await;
-                    }
-                }
-                Some(key) = obstacles.next() => {
-                    if let Some(pod) = jobs.pods.get(&key.namespace, &key.name) {
-                        send(self.observe(pod, false)).await;
-                    }
+                Some((runner, sighting)) = sightings.next() => {
+                    let note = match &sighting {
+                        Sighting::Pod { pod, .. } => self.note_of(pod),
+                        _ => None,
+                    };
+                    send(self.about(runner, News::Seen(sighting, note))).await;
                 }
                 Some(Change { key, after, .. }) = no_pods.next() => {
                     if let Some(event) = after {
-                        let assignment = jobs.assignments.get(&key.namespace, &event.runner);
-                        send(Observation::NoPod { namespace: key.namespace, event, assignment }).await;
+                        send(self.about(Key::new(&key.namespace, &event.runner), News::NoPod(event))).await;
                     }
                 }
-                _ = heartbeat.tick(), if is_listed => {
+                _ = ticks.tick() => {
+                    if let Some(uids) = uids.take() {
+                        send(Observation::Listed(uids)).await;
+                        no_pods = self.no_pods.replay().boxed();
+                    }
+                    send(Observation::Tick { is_current: jobs.is_current() }).await;
+                }
+                _ = heartbeat.tick() => {
                     if jobs.is_current() {
                         let runners = jobs.runners.all().into_iter().map(|(_, runner)| runner);
                         send(Observation::Heartbeat(runners.filter(|it| it.state == State::Held).collect())).await;
@@ -102,21 +102,22 @@ impl Feed {
         }
     }
 
-    fn observe(&mut self, pod: Arc<HookPod>, is_gone: bool) -> Observation {
+    fn about(&self, key: Key, news: News) -> Observation {
+        Observation::Job {
+            runner: self.jobs.runners.get(&key.namespace, &key.name),
+            assignment: self.jobs.assignments.get(&key.namespace, &key.name),
+            key,
+            news,
+        }
+    }
+
+    fn note_of(&mut self, pod: &HookPod) -> Option<Arc<Noted>> {
         while let Some(Some(Change { after, .. })) = self.new_notes.next().now_or_never() {
             (self.unread_notes).extend(after.map(|note| (note.uid.clone(), note)));
         }
         let stored = || {
-            self.notes
-                .get(&pod.key.namespace, &pod.key.name)
-                .filter(|note| note.uid == pod.uid)
+            (self.notes.get(&pod.key.namespace, &pod.key.name)).filter(|note| note.uid == pod.uid)
         };
-        Observation::Pod {
-            note: self.unread_notes.remove(&pod.uid).or_else(stored),
-            failure: self.jobs.failure_of(&pod),
-            assignment: (self.jobs.assignments).get(&pod.runner.namespace, &pod.runner.name),
-            pod,
-            is_gone,
-        }
+        self.unread_notes.remove(&pod.uid).or_else(stored)
     }
 }

@@ -1,7 +1,7 @@
 //! The observer's metrics.
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
 
@@ -13,6 +13,8 @@ type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct Metrics {
     jobs: Counters,
     sized_runs: Counters,
+    waits: Family<[(&'static str, String); 2], Histogram>,
+    pub damaged_files: Gauge,
     pub running: Gauge,
     pub database_bytes: Gauge,
     pub write_errors: Counter,
@@ -24,18 +26,28 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
+        let waits: Family<_, Histogram> = Family::new_with_constructor(|| {
+            Histogram::new([1.0, 3.0, 7.0, 15.0, 31.0, 60.0, 180.0, 600.0])
+        });
+        registry.register(
+            "job_wait_seconds",
+            "How long jobs waited, and for what",
+            waits.clone(),
+        );
         let metrics = Self {
+            waits,
+            damaged_files: add(
+                registry,
+                "history_damaged_files",
+                "Damaged databases that were set aside",
+            ),
             jobs: add(registry, "jobs", "Jobs that ended, by outcome"),
             sized_runs: add(
                 registry,
                 "sizing_runs",
                 "Runs with a learnt memory request, by whether their peak was within it",
             ),
-            running: add(
-                registry,
-                "jobs_running",
-                "Jobs whose workflow pod has not ended",
-            ),
+            running: add(registry, "jobs_running", "Jobs that have not ended"),
             database_bytes: add(
                 registry,
                 "history_database_bytes",
@@ -82,6 +94,16 @@ impl Metrics {
         self.jobs
             .get_or_create(&[("outcome", record.outcome.name())])
             .inc();
+        for (wait, seconds) in record.waits.all() {
+            // The client library does not escape a label's value.
+            let scale_set = record
+                .scale_set
+                .replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "");
+            (self
+                .waits
+                .get_or_create(&[("scale_set", scale_set), ("wait", wait.to_owned())]))
+            .observe(seconds);
+        }
         let request = (record.sizing.as_ref()).and_then(|decision| decision.requests.memory_bytes);
         if let (Some(request), Some(usage)) = (request, record.usage) {
             let is_above = record.out_of_memory || usage.peak.memory_bytes > request;

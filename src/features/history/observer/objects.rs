@@ -1,5 +1,7 @@
 //! What the observer watches besides the view of jobs: the webhook's notes, on pods and on Events.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -17,6 +19,7 @@ use crate::{
 /// The note on an object. It is larger than all else that is kept of that, so reading it takes it out.
 pub struct Noted {
     pub uid: String,
+    pub labels: BTreeMap<String, String>,
     text: Mutex<Option<String>>,
 }
 
@@ -26,6 +29,7 @@ impl Noted {
         let text = metadata["annotations"][history::ANNOTATION].as_str();
         Self {
             uid: metadata["uid"].text().to_owned(),
+            labels: history::own_labels(object),
             text: Mutex::new(text.map(str::to_owned)),
         }
     }

@@ -1,23 +1,24 @@
 //! The questions that commands ask of job history, and their answers. Both cross the port-forward as JSON.
 
-use std::ops::AddAssign;
+use std::{collections::BTreeMap, str::FromStr};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    history::{Inputs, Record},
+    history::{Hours, Inputs, Record},
     sizing::Amounts,
 };
 
 /// The route to which a [`Query`] is posted.
 pub const ROUTE: &str = "/v1/query";
+pub const BACKUP_ROUTE: &str = "/v1/backup";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Query {
     Jobs(Search),
-    Usage { filter: Filter, by: Grouping },
+    Usage { filter: Filter, by: Vec<Grouping> },
     Sizes { filter: Filter },
     Forget { filter: Filter },
 }
@@ -36,6 +37,7 @@ pub enum Answer {
 #[serde(default, rename_all = "camelCase")]
 pub struct Filter {
     pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     pub repository: Option<String>,
     pub scale_set: Option<String>,
     pub workflow: Option<String>,
@@ -58,8 +60,7 @@ pub struct Search {
 #[serde(rename_all = "camelCase")]
 pub enum Target {
     Run(i64),
-    /// A workflow pod's name.
-    Pod(String),
+    Runner(String),
 }
 
 /// Jobs, the newest first.
@@ -79,43 +80,28 @@ pub struct Entry {
     pub inputs: Option<Inputs>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Grouping {
     Repository,
     Workflow,
     Job,
     ScaleSet,
+    Namespace,
+    Day,
+    Label(String),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(
-    clippy::struct_field_names,
-    reason = "they are the keys of `-o json`, and say their unit"
-)]
-pub struct Hours {
-    pub cpu_hours: f64,
-    pub memory_gib_hours: f64,
-    pub gpu_hours: f64,
-}
+impl FromStr for Grouping {
+    type Err = &'static str;
 
-impl Hours {
-    /// From amounts that were multiplied by seconds.
-    pub fn from_seconds(cpu_millis: f64, memory_bytes: f64, gpus: f64) -> Self {
-        Self {
-            cpu_hours: cpu_millis / 1000.0 / 3600.0,
-            memory_gib_hours: memory_bytes / f64::from(1 << 30) / 3600.0,
-            gpu_hours: gpus / 3600.0,
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix("label:").filter(|key| !key.is_empty()) {
+            Some(key) => Ok(Self::Label(key.to_owned())),
+            None => serde_json::from_value(text.into()).map_err(
+                |_| "give repository, workflow, job, scale-set, namespace, day or label:KEY",
+            ),
         }
-    }
-}
-
-impl AddAssign for Hours {
-    fn add_assign(&mut self, other: Self) {
-        self.cpu_hours += other.cpu_hours;
-        self.memory_gib_hours += other.memory_gib_hours;
-        self.gpu_hours += other.gpu_hours;
     }
 }
 
@@ -137,13 +123,45 @@ pub struct UsageRow {
     pub job: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_set: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     pub jobs: u32,
     /// Those that `used` counts.
     pub measured_jobs: u32,
+    /// Those among them that have dind.
+    pub partly_measured_jobs: u32,
+    /// By all the jobs' pods.
     pub requested: Hours,
+    /// These two are parts of `requested`.
+    pub runners: Hours,
+    pub steps: Hours,
     pub used: Option<Hours>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_headroom: Option<Hours>,
+    /// Of what was requested and held idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+impl UsageRow {
+    pub fn names<'a>(&'a self, by: &'a [Grouping]) -> impl Iterator<Item = &'a str> {
+        by.iter().map(|grouping| {
+            let name = match grouping {
+                Grouping::Repository => self.repository.as_ref(),
+                Grouping::Workflow => self.workflow.as_ref(),
+                Grouping::Job => self.job.as_ref(),
+                Grouping::ScaleSet => self.scale_set.as_ref(),
+                Grouping::Namespace => self.namespace.as_ref(),
+                Grouping::Day => self.day.as_ref(),
+                Grouping::Label(key) => self.labels.get(key),
+            };
+            name.map_or("", String::as_str)
+        })
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

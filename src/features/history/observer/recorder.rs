@@ -1,5 +1,6 @@
-//! Following each job from its workflow pod's creation to its end. The recorder alone writes the database.
+//! Following each job from when its runner has work to its end. The recorder alone writes the database.
 
+mod clock;
 mod job;
 mod saving;
 #[cfg(test)]
@@ -8,7 +9,7 @@ mod tests;
 use std::{
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -19,9 +20,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::job::Job;
+use self::{clock::Clock, job::Job};
 use super::{
-    database::{self, Database, IdleHeadroom, Retention},
+    database::{self, Database, Idler, Retention},
     feed::HEARTBEAT,
     metrics::Metrics,
     objects::{NoPod, Noted},
@@ -29,41 +30,39 @@ use super::{
 };
 use crate::{
     cluster::store::Key,
-    jobs::{Assignment, HookPod, RunnerPod},
+    jobs::{Assignment, RunnerPod, Sighting},
     model::{
-        history::{self, Failure, Outcome},
+        history::{self, Hours},
         pod::{self, Kind},
         sizing::{
             Amounts, Shard,
             catalogue::{Catalogue, Shards},
-            float,
         },
     },
 };
 
 /// The most that a crash can lose.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
-const UNSEEN: &str = "the observer did not see the pod end, so it may have missed a fault";
+/// How long the API server keeps an Event by default, and more.
+const EVENTS_LAST: SignedDuration = SignedDuration::from_hours(24);
+
+pub enum News {
+    Seen(Sighting, Option<Arc<Noted>>),
+    NoPod(Arc<NoPod>),
+}
 
 pub enum Observation {
-    Pod {
-        pod: Arc<HookPod>,
-        failure: Option<Failure>,
-        note: Option<Arc<Noted>>,
+    /// `key` is the runner's. The runner and its assignment are as the view has them now.
+    Job {
+        key: Key,
+        news: News,
+        runner: Option<Arc<RunnerPod>>,
         assignment: Option<Arc<Assignment>>,
-        is_gone: bool,
     },
     /// The uids of all pods, after the first list.
     Listed(HashSet<String>),
-    Assigned {
-        runner: Key,
-        assignment: Arc<Assignment>,
-    },
-    NoPod {
-        namespace: String,
-        event: Arc<NoPod>,
-        assignment: Option<Arc<Assignment>>,
-    },
+    /// All earlier news has been sent.
+    Tick { is_current: bool },
     /// The view is current. These runners hold a reservation that no workflow pod has taken yet.
     Heartbeat(Vec<Arc<RunnerPod>>),
     Usage {
@@ -78,11 +77,18 @@ pub struct Recorder {
     database: Database,
     retention: Retention,
     metrics: Metrics,
-    /// By workflow pod.
+    /// By runner.
     running: HashMap<Key, Job>,
     /// Not stored yet, the oldest first.
     ended: VecDeque<Job>,
-    idle_headroom: BTreeMap<String, IdleHeadroom>,
+    idle_headroom: BTreeMap<Idler, Hours>,
+    /// By the name of a workflow pod that is not plainly its runner's: that runner.
+    odd_names: HashMap<Key, Key>,
+    clock: Clock,
+    /// What ages records. It also distrusts the time at which the observer starts.
+    calendar: Clock,
+    last_relief: Option<Instant>,
+    has_reserve: bool,
     observed_until: Option<Timestamp>,
     usage_problem: Option<String>,
     is_state_stored: bool,
@@ -101,15 +107,15 @@ impl Recorder {
         let running = database.running()?.into_iter();
         Ok(Self {
             running: running
-                .map(|record| {
-                    (
-                        Key::new(&record.namespace, &record.pod),
-                        Job::stored(record),
-                    )
-                })
+                .map(|it| (Key::new(&it.namespace, &it.runner), Job::resumed(it)))
                 .collect(),
             ended: VecDeque::new(),
             idle_headroom: BTreeMap::new(),
+            odd_names: HashMap::new(),
+            clock: Clock::starting_at(Timestamp::now()),
+            calendar: Clock::starting_at(database.aged_until()?.unwrap_or(Timestamp::MAX)),
+            last_relief: None,
+            has_reserve: false,
             observed_until: database.observed_until()?,
             usage_problem: None,
             is_state_stored: true,
@@ -131,73 +137,81 @@ impl Recorder {
         saves.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                Some(observation) = observations.recv() => self.observe(observation, Timestamp::now()),
-                _ = saves.tick() => block_in_place(|| self.save(Timestamp::now())),
+                Some(observation) = observations.recv() => {
+                    let now = self.clock.follow(Timestamp::now());
+                    self.observe(observation, now);
+                }
+                _ = saves.tick() => {
+                    let now = self.clock.follow(Timestamp::now());
+                    block_in_place(|| self.save(now));
+                }
                 () = shutdown.cancelled() => break,
             }
         }
+        let now = self.clock.follow(Timestamp::now());
         while let Ok(observation) = observations.try_recv() {
-            self.observe(observation, Timestamp::now());
+            self.observe(observation, now);
         }
-        block_in_place(|| self.save(Timestamp::now()));
+        self.close_where(|job| job.course.end().is_some());
+        block_in_place(|| self.save(now));
+        self.print_unwritten(0);
     }
 
     fn observe(&mut self, observation: Observation, now: Timestamp) {
+        let last_seen = self.observed_until.unwrap_or_default();
         match observation {
-            Observation::Pod {
-                pod,
-                failure,
-                note,
+            Observation::Job {
+                key,
+                news,
+                runner,
                 assignment,
-                is_gone,
             } => {
-                let (runner, name) = (&pod.runner, &pod.key.name);
-                if pod.kind == Some(Kind::Workflow) {
-                    let note = note.and_then(|note| note.take());
-                    let mut job = self.job_with(&pod, note);
-                    if let Some(assignment) = assignment {
-                        job.assign(&assignment);
-                    }
-                    job.follow(&pod, failure, now);
-                    if is_gone || pod.status.is_over {
-                        job.record.end(pod.status.finished_at.unwrap_or(now));
-                        self.ended.push_back(job);
-                    } else {
-                        self.running.insert(pod.key.clone(), job);
-                    }
-                } else if let Some(job) = self.job_of(&runner.namespace, &runner.name) {
-                    job.note_step(name, failure);
+                let runner = match &news {
+                    News::Seen(Sighting::Runner { pod, .. }, _) => Some(pod.clone()),
+                    _ => runner,
+                };
+                let Some(job) = self.job_for(&key, &news, runner, assignment, now) else {
+                    return;
+                };
+                job.update(|job| match &news {
+                    News::Seen(sighting, note) => job.see(sighting, note.as_deref(), now),
+                    News::NoPod(event) => job.hear(event),
+                });
+                job.notice_end(last_seen, now);
+                if let News::Seen(Sighting::Pod { pod, .. }, _) = news
+                    && pod.kind == Some(Kind::Workflow)
+                    && runner_by_name(&pod.key) != key
+                {
+                    self.odd_names.insert(pod.key.clone(), key);
                 }
             }
             Observation::Listed(uids) => {
-                let gone = self
-                    .running
-                    .extract_if(|_, job| !uids.contains(&job.record.id));
-                for (_, job) in gone.collect::<Vec<_>>() {
-                    self.end_unseen(job);
+                for job in self.running.values_mut() {
+                    job.course.has_gap = true;
+                    job.course.keep_only(|uid| uids.contains(uid));
+                    job.notice_end(last_seen, now);
                 }
             }
-            Observation::Assigned { runner, assignment } => {
-                if let Some(job) = self.job_of(&runner.namespace, &runner.name) {
-                    job.assign(&assignment);
-                }
+            Observation::Tick { is_current: true } => {
+                self.observed_until = Some(now);
+                self.close_where(|job| job.is_settled(now));
             }
-            Observation::NoPod {
-                namespace,
-                event,
-                assignment,
-            } => self.add_without_pod(&namespace, &event, assignment.as_deref()),
+            Observation::Tick { is_current: false } => {
+                self.running
+                    .values_mut()
+                    .for_each(|job| job.course.has_gap = true);
+            }
             Observation::Heartbeat(reservations) => {
-                for reservation in &reservations {
-                    self.count_idle(reservation);
+                for runner in &reservations {
+                    self.count_idle(runner);
                 }
-                (self.observed_until, self.is_state_stored) = (Some(now), false);
+                self.is_state_stored = false;
             }
             Observation::Usage { samples, problem } => {
-                for (key, sample) in samples {
-                    self.running
-                        .entry(key)
-                        .and_modify(|job| job.sample(&sample));
+                for (pod, sample) in samples {
+                    let key =
+                        (self.odd_names.get(&pod).cloned()).unwrap_or_else(|| runner_by_name(&pod));
+                    (self.running.entry(key)).and_modify(|job| job.sample(&pod.name, &sample));
                 }
                 self.is_state_stored &= problem == self.usage_problem;
                 self.usage_problem = problem;
@@ -206,73 +220,77 @@ impl Recorder {
         }
     }
 
-    fn job_of(&mut self, namespace: &str, runner: &str) -> Option<&mut Job> {
-        let job = self
-            .running
-            .get_mut(&Key::new(namespace, &pod::workflow_name(runner)))?;
-        (job.record.runner == runner).then_some(job)
-    }
-
-    /// A pod that is seen again after its end makes a new job here, which the database then turns down.
-    fn job_with(&mut self, pod: &HookPod, note: Option<history::Note>) -> Job {
-        match self.running.remove(&pod.key) {
-            Some(job) if job.record.id == pod.uid => return job,
-            Some(earlier) => self.end_unseen(earlier),
-            None => {}
+    /// The job that `news` is about. `None` for an idle runner, and for a job whose record is closed.
+    fn job_for(
+        &mut self,
+        key: &Key,
+        news: &News,
+        runner: Option<Arc<RunnerPod>>,
+        assignment: Option<Arc<Assignment>>,
+        now: Timestamp,
+    ) -> Option<&mut Job> {
+        let is_superseded =
+            |job: &Job| matches!(news, News::Seen(it, _) if job.course.is_superseded_by(it));
+        if self.running.get(key).is_some_and(is_superseded) {
+            let earlier = self.running.remove(key)?;
+            self.ended
+                .push_back(earlier.close(self.observed_until.unwrap_or_default()));
         }
-        Job::of_pod(pod, note)
-    }
-
-    fn end_unseen(&mut self, mut job: Job) {
-        let record = &mut job.record;
-        let saw_no_fault = !record.outcome.is_failure();
-        record.end(self.observed_until.unwrap_or_default());
-        if saw_no_fault {
-            record.outcome = Outcome::Finished;
-            UNSEEN.clone_into(&mut record.reason);
+        if self.running.contains_key(key) {
+            return self.running.get_mut(key);
         }
-        self.ended.push_back(job);
-    }
-
-    fn add_without_pod(&mut self, namespace: &str, event: &NoPod, assignment: Option<&Assignment>) {
-        let mut job = Job::without_pod(namespace, event);
-        if event.pod != pod::workflow_name(&event.runner) {
-            if let Some(parent) = self.job_of(namespace, &event.runner) {
-                parent.note_step(
-                    &event.pod,
-                    Some(Failure::new(event.outcome, job.record.reason)),
-                );
+        let of_runner = runner.as_ref().map(|it| (&*it.pod.uid, it.pod.created));
+        let (id, since) = match news {
+            News::Seen(Sighting::Pod { pod, .. }, _) if pod.kind == Some(Kind::Workflow) => {
+                of_runner.unwrap_or((&pod.uid, pod.created))
             }
-            return;
-        }
-        // A replica whose watch was behind may have missed a pod that was stored.
-        let admitted = event.at - SignedDuration::from_secs(history::STORED_WITHIN_SECONDS.into());
-        let has_pod = || {
-            self.database
-                .has_pod(namespace, &event.pod, admitted)
-                .unwrap_or(false)
+            News::NoPod(event) if event.pod == pod::workflow_name(&key.name) => {
+                of_runner.unwrap_or((&event.note.uid, event.at - EVENTS_LAST))
+            }
+            _ => of_runner.filter(|_| assignment.as_ref().is_some_and(|it| it.work.is_some()))?,
         };
-        if event.outcome == Outcome::Denied || !has_pod() {
-            if let Some(assignment) = assignment {
-                job.assign(assignment);
-            }
-            self.ended.push_back(job);
+        let is_same = |job: &Job| {
+            (&job.record.namespace, &job.record.runner) == (&key.namespace, &key.name)
+                && job.record.created_at >= since
+        };
+        if self.ended.iter().any(is_same) || self.database.has_job(key, since).unwrap_or(false) {
+            return None;
         }
+        let mut job = Job::new(id, key, now.max(since));
+        let runner = runner.map(|pod| Sighting::Runner {
+            pod,
+            is_gone: false,
+        });
+        for sighting in assignment.map(Sighting::Assigned).into_iter().chain(runner) {
+            job.see(&sighting, None, now);
+        }
+        Some(self.running.entry(key.clone()).or_insert(job))
+    }
+
+    fn close_where(&mut self, is_done: impl Fn(&Job) -> bool) {
+        let last_seen = self.observed_until.unwrap_or_default();
+        let done = self.running.extract_if(|_, job| is_done(job));
+        self.ended.extend(done.map(|(_, job)| job.close(last_seen)));
+        self.odd_names
+            .retain(|_, runner| self.running.contains_key(runner));
     }
 
     fn count_idle(&mut self, runner: &RunnerPod) {
-        let (scale_set, size) = (
-            runner.facts.scale_set.clone().unwrap_or_default(),
-            &runner.reserved,
-        );
-        let (idle, amounts) = (
-            self.idle_headroom.entry(scale_set).or_default(),
-            Amounts::of(size),
-        );
-        let held =
-            |amount: Option<u64>| float(amount.unwrap_or_default()) * HEARTBEAT.as_secs_f64();
-        idle.cpu_millis += held(amounts.cpu_millis);
-        idle.memory_bytes += held(amounts.memory_bytes);
-        idle.gpus += held(Some(history::gpus(size)));
+        let idler = Idler {
+            namespace: runner.pod.key.namespace.clone(),
+            scale_set: runner.facts.scale_set.clone().unwrap_or_default(),
+            labels: history::own_labels(&runner.facts.pod()),
+        };
+        let (size, seconds) = (&runner.reserved, HEARTBEAT.as_secs_f64());
+        *self.idle_headroom.entry(idler).or_default() +=
+            Hours::of(Amounts::of(size), history::gpus(size), seconds);
     }
+}
+
+/// The runner of a workflow pod, unless the hooks cut its name or use another namespace. A runner is its own.
+fn runner_by_name(pod: &Key) -> Key {
+    Key::new(
+        &pod.namespace,
+        pod.name.strip_suffix("-workflow").unwrap_or(&pod.name),
+    )
 }

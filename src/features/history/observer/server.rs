@@ -7,12 +7,20 @@ use std::{
     sync::Arc,
 };
 
-use axum::{Router, body::Bytes, extract::State, http::StatusCode, routing::post};
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::State,
+    http::StatusCode,
+    routing::post,
+};
 use tokio::{net::TcpListener, sync::Semaphore, task::spawn_blocking};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+use tracing::warn;
 
 use super::{
     database::{self, Database},
-    query::{Query, ROUTE},
+    query::{BACKUP_ROUTE, Query, ROUTE},
 };
 use crate::runtime::Tasks;
 
@@ -35,6 +43,7 @@ pub async fn start(database: PathBuf, port: u16, tasks: &Tasks) -> io::Result<So
     };
     let routes = Router::new()
         .route(ROUTE, post(answer))
+        .route(BACKUP_ROUTE, post(backup))
         .with_state(Arc::new(reader));
     tasks.spawn("query server", async {
         drop(axum::serve(listener, routes).await);
@@ -63,4 +72,21 @@ async fn answer(
     let failed = |error: String| (StatusCode::INTERNAL_SERVER_ERROR, error);
     let answer = work.await.map_err(|error| failed(error.to_string()))?;
     answer.map_err(|error| failed(error.to_string()))
+}
+
+/// A copy that breaks off lacks its last line, which the command notices.
+async fn backup(State(reader): State<Arc<Reader>>) -> Body {
+    const BUFFER: usize = 64 << 10;
+    let (out, copy) = tokio::io::duplex(BUFFER);
+    let (turn, out) = (
+        reader.turns.clone().acquire_owned().await,
+        SyncIoBridge::new(out),
+    );
+    spawn_blocking(move || {
+        let (_turn, out) = (turn, io::BufWriter::with_capacity(BUFFER, out));
+        if let Err(error) = Database::open_to_read(&reader.database).and_then(|it| it.export(out)) {
+            warn!(%error, "cannot send a backup");
+        }
+    });
+    Body::from_stream(ReaderStream::with_capacity(copy, BUFFER))
 }

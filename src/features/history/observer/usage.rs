@@ -14,11 +14,8 @@ pub use self::kubelet::Error;
 use self::kubelet::Kubelets;
 use super::recorder::Observation;
 use crate::{
-    cluster::{
-        Cluster,
-        store::{Key, Store},
-    },
-    jobs::HookPod,
+    cluster::{Cluster, store::Key},
+    jobs::Jobs,
     model::{history::Load, pod},
 };
 
@@ -67,14 +64,18 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// `None` without a job container.
+    /// `None` without a job's or a runner's container.
     fn of<'a>(containers: impl Iterator<Item = (&'a str, Timestamp, Load)>) -> Option<Self> {
         let (mut whole, mut job) = (Load::default(), None);
         for (name, at, load) in containers {
             whole.cpu_millis = whole.cpu_millis.saturating_add(load.cpu_millis);
             whole.memory_bytes = whole.memory_bytes.saturating_add(load.memory_bytes);
-            job =
-                job.or((name == pod::JOB_CONTAINER && load.memory_bytes > 0).then_some((at, load)));
+            // A workflow pod may have a service called `runner`.
+            let is_main =
+                name == pod::JOB_CONTAINER || (name == pod::RUNNER_CONTAINER && job.is_none());
+            job = (is_main && load.memory_bytes > 0)
+                .then_some((at, load))
+                .or(job);
         }
         job.map(|(at, job)| Self {
             at,
@@ -90,14 +91,14 @@ type Round = (Vec<(Key, Sample)>, Option<String>);
 pub async fn start(
     options: &Options,
     cluster: &Cluster,
-    pods: Store<HookPod>,
+    jobs: Jobs,
     recorder: mpsc::Sender<Observation>,
     errors: Counter,
 ) -> Result<(), Error> {
     let mut kubelets = match options.usage_source {
         UsageSource::MetricsApi => None,
         UsageSource::Kubelet => {
-            Some(Kubelets::new(cluster, pods, options.kubelet_ca.as_deref()).await?)
+            Some(Kubelets::new(cluster, jobs, options.kubelet_ca.as_deref()).await?)
         }
         UsageSource::None => {
             let problem = Some(OFF.to_owned());

@@ -1,14 +1,14 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::history::Record;
 
 fn pod(status: &Value) -> Value {
     let job = json!({"name": "job", "command": ["s3cr3t-tool"], "resources": {"limits": {"memory": "64Mi"}}});
     let node = (status["conditions"][0]["type"] != "PodScheduled").then_some("node-a");
     let spec =
         json!({"nodeName": node, "initContainers": [{"name": "fs-init"}], "containers": [job]});
-    json!({"spec": spec, "status": status})
+    let metadata = json!({"name": "r-workflow", "labels": {"runner-pod": "r"}});
+    json!({"metadata": metadata, "spec": spec, "status": status})
 }
 
 fn job(phase: &str, state: &str, reason: &str, message: &str) -> Value {
@@ -20,16 +20,16 @@ fn with_condition(phase: &str, kind: &str, status: &str, reason: &str) -> Value 
     json!({"phase": phase, "conditions": [{"type": kind, "status": status, "reason": reason}]})
 }
 
-/// The outcome and reason of a pod that goes through `statuses` and is then deleted.
+/// The failure of a pod that has gone through `statuses`.
 fn ending(statuses: &[Value]) -> String {
-    let mut record = Record::default();
-    for status in statuses {
-        record.follow(&Status::of(&pod(status)), Timestamp::UNIX_EPOCH);
-    }
-    record.end(Timestamp::UNIX_EPOCH);
-    format!("{} {}", record.outcome, record.reason)
-        .trim()
-        .to_owned()
+    let follow =
+        |before: Option<Failure>, status| Status::of(&pod(status)).failure_after(before.as_ref());
+    let failure = statuses.iter().fold(None, follow);
+    failure.map_or_else(String::new, |it| format!("{} {}", it.outcome, it.reason))
+}
+
+fn exited(name: &str, code: u8) -> Value {
+    json!({"phase": "Running", "containerStatuses": [{"name": name, "state": {"terminated": {"exitCode": code}}}]})
 }
 
 #[test]
@@ -37,8 +37,16 @@ fn each_status_has_its_outcome() {
     let failed = |reason, message| json!({"phase": "Failed", "reason": reason, "message": message});
     let init = json!({"name": "fs-init", "state": {"terminated": {"reason": "Error", "exitCode": 1, "message": "output"}}});
     for (status, expected) in [
-        (json!({"phase": "Running"}), "finished"),
-        (job("Running", "terminated", "Error", ""), "finished"),
+        (json!({"phase": "Running"}), ""),
+        (
+            exited("job", 0),
+            "crashed container job: it exited with code 0",
+        ),
+        (
+            exited("redis", 1),
+            "crashed container redis: it exited with code 1",
+        ),
+        (exited("migrations", 0), ""),
         (
             with_condition("Pending", "PodScheduled", "False", "Unschedulable"),
             "unschedulable Unschedulable",
@@ -82,10 +90,7 @@ fn each_status_has_its_outcome() {
             json!({"phase": "Failed", "initContainerStatuses": [init]}),
             "not-started container fs-init: this init container exited with code 1",
         ),
-        (
-            job("Pending", "waiting", "ContainerCreating", ""),
-            "not-started the pod was deleted before its containers started",
-        ),
+        (job("Pending", "waiting", "ContainerCreating", ""), ""),
         (
             job("Running", "terminated", "OOMKilled", ""),
             "oom-killed container job: OOMKilled: its memory limit is 64Mi",
@@ -120,7 +125,7 @@ fn a_cause_stands_until_the_pod_gets_past_it() {
     let running = json!({"phase": "Running"});
     assert_eq!(
         ending(&[unschedulable.clone(), pull.clone(), running.clone()]),
-        "finished"
+        ""
     );
     assert_eq!(
         ending(&[unschedulable, pull, back_off, deleted]),
@@ -141,4 +146,19 @@ fn only_an_eviction_for_memory_says_that_the_job_needs_more() {
             expected
         );
     }
+}
+
+#[test]
+fn a_native_sidecar_is_a_fault_only_while_it_holds_up_the_job() {
+    let sidecar = json!({"name": "fs-init", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}});
+    let failure = |phase| {
+        let mut pod = pod(&json!({"phase": phase, "initContainerStatuses": [sidecar]}));
+        pod["spec"]["initContainers"][0]["restartPolicy"] = "Always".into();
+        Status::of(&pod).failure.map(|it| it.reason)
+    };
+    assert_eq!(failure("Running"), None);
+    assert_eq!(
+        failure("Pending").unwrap(),
+        "container fs-init: this sidecar exited with code 137, and keeps restarting"
+    );
 }

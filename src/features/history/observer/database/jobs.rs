@@ -7,11 +7,16 @@ use super::{Database, Error, parts::Blanks};
 use crate::{
     engine::history::upgrade,
     features::history::observer::query::{Entry, Filter, Page, Search, Target},
-    model::history::{Inputs, Record},
+    model::{
+        history::{Inputs, Record},
+        pod,
+    },
 };
 
 /// Bounds the observer's memory for one answer.
 const PAGE_SIZE: u32 = 250;
+/// Its parameters are the name of the runner's workflow pod, and the runner's own.
+pub const OF_RUNNER: &str = "seq IN (SELECT seq FROM jobs WHERE pod = ? UNION ALL SELECT seq FROM jobs WHERE pod = '' AND record ->> 'runner' = ?)";
 
 /// A `WHERE` clause and its parameters.
 #[derive(Default)]
@@ -25,6 +30,9 @@ impl Conditions {
         let mut conditions = Self::default();
         if let Some(since) = filter.since {
             conditions.and("created >= ?", [since.as_second()]);
+        }
+        if let Some(until) = filter.until {
+            conditions.and("created < ?", [until.as_second()]);
         }
         if let Some(repository) = &filter.repository {
             conditions.and("repository = ?", [repository.clone()]);
@@ -56,8 +64,8 @@ impl Database {
         let mut conditions = Conditions::of(&search.filter);
         if search.failed {
             conditions.and(
-                "outcome NOT IN (?, ?)",
-                ["running", "finished"].map(str::to_owned),
+                "outcome NOT IN (?, ?, ?)",
+                ["running", "finished", "unknown"].map(str::to_owned),
             );
         }
         // Left to itself, SQLite may prefer the index that gives the order, and read every row.
@@ -66,9 +74,9 @@ impl Database {
                 conditions.and("run_id = ?", [*id]);
                 "INDEXED BY jobs_by_run"
             }
-            Some(Target::Pod(name)) => {
-                conditions.and("pod = ?", [name.clone()]);
-                "INDEXED BY jobs_by_pod"
+            Some(Target::Runner(name)) => {
+                conditions.and(OF_RUNNER, [pod::workflow_name(name), name.clone()]);
+                "NOT INDEXED"
             }
             None => "",
         };

@@ -1,4 +1,4 @@
-//! Sums over many jobs, for `usage` and `sizes`.
+//! Sums over many jobs, for `sizes`.
 
 use std::collections::{HashMap, hash_map};
 
@@ -6,92 +6,20 @@ use rusqlite::{Row, params_from_iter};
 
 use super::{Database, Error, jobs::Conditions, unsigned};
 use crate::{
-    features::history::observer::query::{
-        Filter, Grouping, Hours, SizeRow, SizesReport, UsageReport, UsageRow,
-    },
+    features::history::observer::query::{Filter, SizeRow, SizesReport},
     model::{
         digest::Digest,
-        history::Record,
+        history::{Hours, Record},
         sizing::{Amounts, Resource, Shard, Terms, float},
     },
 };
 
 /// A job holds its requests from when it has a node. One that still runs counts until it was last seen.
-const SECONDS: &str =
+pub const SECONDS: &str =
     "max(0.0, coalesce(ended, (SELECT observed_until FROM observer), scheduled) - scheduled)";
 const PEAKS_SHOWN: usize = 20;
 
 impl Database {
-    pub(super) fn usage(&self, filter: &Filter, by: Grouping) -> Result<UsageReport, Error> {
-        let (names, keys) = match by {
-            Grouping::Repository => ("repository, NULL, NULL, NULL", "repository"),
-            Grouping::Workflow => ("repository, workflow, NULL, NULL", "repository, workflow"),
-            Grouping::Job => (
-                "repository, workflow, job, NULL",
-                "repository, workflow, job",
-            ),
-            Grouping::ScaleSet => ("NULL, NULL, NULL, scale_set", "scale_set"),
-        };
-        let conditions = Conditions::of(filter);
-        // Without LIMIT, SQLite would read the whole table in the order of the groups.
-        let mut select = self.0.prepare(&format!(
-            "SELECT {names}, count(*), count(memory_used),
-                    total(cpu * seconds), total(memory * seconds), total(gpus * seconds),
-                    total(cpu_used * seconds), total(memory_used * seconds)
-             FROM (SELECT {keys}, cpu, memory, gpus, cpu_used, memory_used, 1.0 * {SECONDS} AS seconds
-                   FROM jobs WHERE {} LIMIT -1)
-             GROUP BY {keys}",
-            conditions.sql()
-        ))?;
-        let rows = select.query_map(params_from_iter(&conditions.values), |row| {
-            let (measured_jobs, requested): (u32, _) = (row.get(5)?, hours(row, 6)?);
-            // Nothing says how busy a GPU was, and no other pod can use it meanwhile.
-            let used = Hours::from_seconds(row.get(9)?, row.get(10)?, row.get(8)?);
-            Ok(UsageRow {
-                repository: row.get(0)?,
-                workflow: row.get(1)?,
-                job: row.get(2)?,
-                scale_set: row.get(3)?,
-                jobs: row.get(4)?,
-                measured_jobs,
-                requested,
-                used: (measured_jobs > 0).then_some(used),
-                idle_headroom: None,
-            })
-        })?;
-        let mut rows: Vec<_> = rows.collect::<Result<_, _>>()?;
-        // Headroom is reserved before there is a job, so it belongs to no repository.
-        if by == Grouping::ScaleSet && filter.repository.is_none() {
-            self.add_idle_headroom(filter, &mut rows)?;
-        }
-        rows.sort_by(|a, b| b.requested.cpu_hours.total_cmp(&a.requested.cpu_hours));
-        Ok(UsageReport {
-            rows,
-            usage_problem: self.usage_problem()?,
-        })
-    }
-
-    fn add_idle_headroom(&self, filter: &Filter, rows: &mut Vec<UsageRow>) -> Result<(), Error> {
-        let mut select = self.0.prepare(
-            "SELECT scale_set, total(cpu), total(memory), total(gpus) FROM idle_headroom
-             WHERE hour + 3600 > ?1 AND (?2 IS NULL OR scale_set = ?2) GROUP BY scale_set",
-        )?;
-        let since = filter.since.unwrap_or_default().as_second();
-        let mut found = select.query((since, &filter.scale_set))?;
-        while let Some(row) = found.next()? {
-            let (scale_set, idle_headroom) = (row.get(0)?, Some(hours(row, 1)?));
-            match rows.iter_mut().find(|row| row.scale_set == scale_set) {
-                Some(row) => row.idle_headroom = idle_headroom,
-                None => rows.push(UsageRow {
-                    scale_set,
-                    idle_headroom,
-                    ..UsageRow::default()
-                }),
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn sizes(&self, filter: &Filter) -> Result<SizesReport, Error> {
         let (conditions, learnt) = (Conditions::of(filter), self.learnt()?);
         let mut select = self.0.prepare(&format!(
@@ -189,13 +117,4 @@ fn add_job(row: &mut SizeRow, job: &Row<'_>) -> rusqlite::Result<()> {
             .extend(unsigned(job, "peak_memory")?);
     }
     Ok(())
-}
-
-/// From three columns, the first of them at `at`.
-fn hours(row: &Row<'_>, at: usize) -> rusqlite::Result<Hours> {
-    Ok(Hours::from_seconds(
-        row.get(at)?,
-        row.get(at + 1)?,
-        row.get(at + 2)?,
-    ))
 }

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     features::history::observer::query::{Filter, Grouping, Search, Target},
     model::{
-        history::{Inputs, Load, Record, Resources, Usage},
+        history::{Hours, Inputs, Load, Outcome, Record, Resources, Usage},
         sizing::Amounts,
     },
 };
@@ -58,7 +58,9 @@ fn record(number: i64) -> Record {
             memory_bytes: 2 << 30,
         },
     );
-    let mut record = Record {
+    Record {
+        ended_at: Some(hour(number / 2 + 1)),
+        outcome: Outcome::Finished,
         id: number.to_string(),
         runner: format!("runner-{number}"),
         pod: format!("runner-{number}-workflow"),
@@ -78,11 +80,10 @@ fn record(number: i64) -> Record {
             samples: 1,
             mean: load,
             peak: load,
+            sum: None,
         }),
         ..Record::default()
-    };
-    record.end(hour(number / 2 + 1));
-    record
+    }
 }
 
 fn inputs(record: &Record, filler: &str) -> Inputs {
@@ -182,10 +183,13 @@ fn usage_adds_up_what_was_requested_used_and_held_idle() {
     let batch = database.batch().unwrap();
     batch
         .add_idle_headroom(
-            "small",
-            IdleHeadroom {
-                gpus: 1800.0,
-                ..IdleHeadroom::default()
+            &Idler {
+                scale_set: "small".into(),
+                ..Idler::default()
+            },
+            Hours {
+                gpu_hours: 0.5,
+                ..Hours::default()
             },
             hour(2),
         )
@@ -197,12 +201,13 @@ fn usage_adds_up_what_was_requested_used_and_held_idle() {
                 since: Some(hour(1)),
                 ..Filter::default()
             },
-            Grouping::ScaleSet,
+            &[Grouping::ScaleSet],
         )
         .unwrap();
     let hours = |cpu: f64, memory: f64, gpu: f64| json!({"cpuHours": cpu, "memoryGibHours": memory, "gpuHours": gpu});
     let expected = json!({
-        "scaleSet": "small", "jobs": 3, "measuredJobs": 1,
+        "scaleSet": "small", "jobs": 3, "measuredJobs": 1, "partlyMeasuredJobs": 0,
+        "runners": hours(0.0, 0.0, 0.0), "steps": hours(0.0, 0.0, 0.0),
         "requested": hours(4.0, 8.0, 2.0), "used": hours(1.0, 2.0, 2.0), "idleHeadroom": hours(0.0, 0.0, 0.5),
     });
     assert_eq!(json!(report.rows), json!([expected]));
@@ -315,4 +320,91 @@ fn a_job_stored_under_the_first_schema_opens_whole() {
     let mut overlaid = json!(found[0]);
     json_patch::merge(&mut overlaid, &whole);
     assert_eq!(json!(found[0]), overlaid);
+}
+
+#[test]
+fn a_bill_counts_each_job_in_one_period_with_its_runner_and_steps() {
+    let cpu = |cpu_hours| Hours {
+        cpu_hours,
+        ..Hours::default()
+    };
+    let of_team = |number, team: &str| Record {
+        labels: [("team".to_owned(), team.to_owned())].into(),
+        runner_hours: cpu(0.5),
+        step_hours: cpu(0.25),
+        ..record(number)
+    };
+    // The second begins in the last hour of the first day.
+    let (database, _dir) = with(
+        [
+            of_team(0, "web"),
+            of_team(46, "web"),
+            of_team(48, "web"),
+            of_team(1, "ml"),
+        ],
+        |_| String::new(),
+    );
+    database.set_prices("cpu=2,gpu=10".parse().ok()).unwrap();
+    let bill = |since, until| {
+        let filter = Filter {
+            since: Some(hour(since)),
+            until: Some(hour(until)),
+            ..Filter::default()
+        };
+        let rows = database
+            .usage(&filter, &[Grouping::Label("team".into())])
+            .unwrap()
+            .rows;
+        Vec::from_iter(rows.iter().map(|it| {
+            format!(
+                "{} {} {}",
+                it.labels["team"],
+                it.requested.cpu_hours,
+                it.cost.unwrap()
+            )
+        }))
+    };
+    assert_eq!(bill(0, 24), ["web 5.5 31", "ml 2.75 15.5"]);
+    assert_eq!(bill(24, 48), ["web 2.75 15.5"]);
+}
+
+#[test]
+fn a_backup_has_every_record_and_one_that_broke_off_is_refused() {
+    let (database, dir) = with((0..300).map(record), |record| record.id.clone());
+    let (mut exported, copy) = (Vec::new(), dir.path().join("copy.db"));
+    database.export(&mut exported).unwrap();
+    backup::import(&copy, &exported[..]).unwrap();
+    let all = |it: &Database| {
+        json!(
+            it.jobs(&Search {
+                with_inputs: true,
+                ..Search::default()
+            })
+            .unwrap()
+        )
+    };
+    assert_eq!(all(&Database::open_to_read(&copy).unwrap()), all(&database));
+    assert_eq!(
+        Database::open_to_record(&copy)
+            .unwrap()
+            .find(Search::default())
+            .len(),
+        300
+    );
+    let error =
+        backup::import(&dir.path().join("cut.db"), &exported[..exported.len() - 5]).unwrap_err();
+    assert!(matches!(error, Error::BadCopy(_)), "{error}");
+}
+
+#[test]
+fn a_damaged_file_is_set_aside_but_a_strangers_is_not() {
+    let (database, dir) = with((0..300).map(record), |_| String::new());
+    database.keep_reserve();
+    drop(database);
+    let [ours, other] = ["history.db", "notes.txt"].map(|name| dir.path().join(name));
+    for path in [&ours, &other] {
+        std::fs::write(path, "x".repeat(8192)).unwrap();
+    }
+    assert!(Database::open_to_record(&other).is_err());
+    assert_eq!(Database::open_to_record(&ours).unwrap().damaged_files(), 1);
 }

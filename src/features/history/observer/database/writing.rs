@@ -1,18 +1,26 @@
 //! What the observer writes, and reads back.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 use rusqlite::{Transaction, named_params, params};
 use serde_json::value::RawValue;
 
-use super::{Database, Error, column, parts::Blanks};
-use crate::model::history::{Admitted, Inputs, Record};
+use super::{Database, Error, column, jobs::OF_RUNNER, parts::Blanks};
+use crate::{
+    cluster::store::Key,
+    model::{
+        history::{Admitted, Hours, Inputs, Record},
+        pod,
+    },
+};
 
-/// Each amount is multiplied by the seconds for which it was held.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct IdleHeadroom {
-    pub cpu_millis: f64,
-    pub memory_bytes: f64,
-    pub gpus: f64,
+/// Whose reservation is idle.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Idler {
+    pub namespace: String,
+    pub scale_set: String,
+    pub labels: BTreeMap<String, String>,
 }
 
 /// Changes that are stored together or not at all.
@@ -34,25 +42,40 @@ impl Database {
     }
 
     pub fn observed_until(&self) -> Result<Option<Timestamp>, Error> {
+        self.time("observed_until")
+    }
+
+    pub fn aged_until(&self) -> Result<Option<Timestamp>, Error> {
+        self.time("aged_until")
+    }
+
+    fn time(&self, column: &str) -> Result<Option<Timestamp>, Error> {
         let second: Option<i64> =
             self.0
-                .query_row("SELECT observed_until FROM observer", [], |row| row.get(0))?;
+                .query_row(&format!("SELECT {column} FROM observer"), [], |row| {
+                    row.get(0)
+                })?;
         Ok(second.and_then(|second| Timestamp::from_second(second).ok()))
     }
 
-    /// Whether a pod of this name was created at `since` or later.
-    pub fn has_pod(&self, namespace: &str, pod: &str, since: Timestamp) -> Result<bool, Error> {
-        let mut select = self.0.prepare_cached(
-            "SELECT 1 FROM jobs INDEXED BY jobs_by_pod
-             WHERE pod = ? AND namespace = ? AND created >= ? AND outcome NOT IN ('denied', 'not-created')",
-        )?;
-        Ok(select.exists(params![pod, namespace, since.as_second()])?)
+    /// Whether a job of a runner with this name began at `since` or later.
+    pub fn has_job(&self, runner: &Key, since: Timestamp) -> Result<bool, Error> {
+        let select = format!(
+            "SELECT 1 FROM jobs WHERE {OF_RUNNER} AND record ->> 'runner' = ?2 AND namespace = ?3 AND +created >= ?4"
+        );
+        let values = params![
+            pod::workflow_name(&runner.name),
+            runner.name,
+            runner.namespace,
+            since.as_second()
+        ];
+        Ok(self.0.prepare_cached(&select)?.exists(values)?)
     }
 }
 
 impl Batch<'_> {
     /// Adds or updates a record, unless the job has ended already. Returns whether it did.
-    /// The admission and the inputs are needed only the first time.
+    /// The admission and the inputs need be given only once.
     pub fn save(
         &self,
         record: &Record,
@@ -72,7 +95,10 @@ impl Batch<'_> {
             "INSERT INTO jobs (record, size_key, run_seconds, run_memory, admission, request, runner, node, blanks)
              VALUES (:record, :size_key, :seconds, :memory, :admission, :request, :runner, :node, :blanks)
              ON CONFLICT (id) DO UPDATE
-             SET record = :record, size_key = :size_key, run_seconds = :seconds, run_memory = :memory
+             SET record = :record, size_key = :size_key, run_seconds = :seconds, run_memory = :memory,
+                 admission = coalesce(:admission, admission), request = coalesce(:request, request),
+                 runner = coalesce(:runner, runner), node = coalesce(:node, node),
+                 blanks = iif(:admission IS NULL, blanks, :blanks)
              WHERE ended IS NULL",
         )?;
         let changed = upsert.execute(named_params! {
@@ -98,14 +124,14 @@ impl Batch<'_> {
 
     pub fn add_idle_headroom(
         &self,
-        scale_set: &str,
-        idle: IdleHeadroom,
+        idler: &Idler,
+        hours: Hours,
         now: Timestamp,
     ) -> Result<(), Error> {
         self.0.execute(
-            "INSERT INTO idle_headroom VALUES (? / 3600 * 3600, ?, ?, ?, ?) ON CONFLICT DO UPDATE
-             SET cpu = cpu + excluded.cpu, memory = memory + excluded.memory, gpus = gpus + excluded.gpus",
-            params![now.as_second(), scale_set, idle.cpu_millis, idle.memory_bytes, idle.gpus],
+            "INSERT INTO idle_headroom VALUES (? / 3600 * 3600, ?, ? * 3600000, ? * 3600 * (1 << 30), ? * 3600, ?, ?)
+             ON CONFLICT DO UPDATE SET cpu = cpu + excluded.cpu, memory = memory + excluded.memory, gpus = gpus + excluded.gpus",
+            params![now.as_second(), idler.scale_set, hours.cpu_hours, hours.memory_gib_hours, hours.gpu_hours, idler.namespace, serde_json::to_string(&idler.labels)?],
         )?;
         Ok(())
     }
@@ -113,11 +139,16 @@ impl Batch<'_> {
     pub fn set_state(
         &self,
         observed_until: Option<Timestamp>,
+        aged_until: Timestamp,
         usage_problem: Option<&str>,
     ) -> Result<(), Error> {
         self.0.execute(
-            "UPDATE observer SET observed_until = ?, usage_problem = ?",
-            params![observed_until.map(Timestamp::as_second), usage_problem],
+            "UPDATE observer SET observed_until = ?, aged_until = ?, usage_problem = ?",
+            params![
+                observed_until.map(Timestamp::as_second),
+                aged_until.as_second(),
+                usage_problem
+            ],
         )?;
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! Writing what the recorder has seen. What cannot be written stays in memory, and is tried again.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use tracing::{error, info};
@@ -17,33 +20,36 @@ use crate::{
 /// Ended jobs that may wait for a disk with room, at up to 10 kB each. Older ones then go to the log alone.
 const MAX_UNWRITTEN: usize = 5000;
 
+/// If something else fills the disk, pruning does not help, and must not eat the history.
+const BETWEEN_RELIEFS: Duration = Duration::from_hours(1);
+
 impl Recorder {
     pub(super) fn save(&mut self, now: Timestamp) {
         // First, since it may make the room that writing needs.
-        let pruned = self.database.prune(self.retention, now);
-        self.catalogue.expire(now.as_second());
-        match self.write(now).and(pruned) {
-            Ok(()) if self.is_failing => {
-                self.is_failing = false;
-                info!("the database can be written again");
+        let today = self.calendar.follow(now);
+        let pruned = self.database.prune(self.retention, today);
+        self.catalogue.expire(today.as_second());
+        match self.write(now, today).and(pruned) {
+            Ok(()) => {
+                if std::mem::take(&mut self.is_failing) {
+                    info!("the database can be written again");
+                }
+                if !std::mem::replace(&mut self.has_reserve, true) {
+                    self.database.keep_reserve();
+                    self.metrics
+                        .damaged_files
+                        .set(self.database.damaged_files());
+                }
             }
-            Ok(()) => {}
             Err(error) => {
                 self.metrics.write_errors.inc();
                 if !std::mem::replace(&mut self.is_failing, true) {
                     error!(%error, "cannot write the database; new records wait in memory");
                 }
-                let excess = self.ended.len().saturating_sub(MAX_UNWRITTEN);
-                for Job {
-                    record, admission, ..
-                } in self.ended.drain(..excess)
-                {
-                    self.metrics.ended(&record);
-                    log(&Record {
-                        admission,
-                        ..record
-                    });
+                if let Err(error) = self.mend(&error) {
+                    error!(%error, "cannot mend the database");
                 }
+                self.print_unwritten(MAX_UNWRITTEN);
             }
         }
         self.wanted_sizes
@@ -57,7 +63,45 @@ impl Recorder {
         }
     }
 
-    fn write(&mut self, now: Timestamp) -> Result<(), Error> {
+    fn mend(&mut self, error: &Error) -> Result<(), Error> {
+        if error.is_damage() {
+            self.database.start_anew()?;
+            self.running
+                .values_mut()
+                .for_each(|job| job.is_stored = false);
+            (self.is_state_stored, self.has_reserve) = (false, false);
+        } else if error.is_full()
+            && self
+                .last_relief
+                .is_none_or(|it| it.elapsed() >= BETWEEN_RELIEFS)
+        {
+            (self.last_relief, self.has_reserve) = (Some(Instant::now()), false);
+            self.retention.max_bytes = self.retention.max_bytes.min(self.database.make_room()?);
+            let bytes = self.retention.max_bytes;
+            error!(
+                bytes,
+                "the disk is full, so the oldest records go until the database is this small"
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives up on storing all but the newest `kept`.
+    pub(super) fn print_unwritten(&mut self, kept: usize) {
+        let excess = self.ended.len().saturating_sub(kept);
+        for Job {
+            record, admission, ..
+        } in self.ended.drain(..excess)
+        {
+            self.metrics.ended(&record);
+            log(&Record {
+                admission,
+                ..record
+            });
+        }
+    }
+
+    fn write(&mut self, now: Timestamp, today: Timestamp) -> Result<(), Error> {
         let batch = self.database.batch()?;
         for job in self.running.values().filter(|job| !job.is_stored) {
             save(&batch, job)?;
@@ -80,11 +124,11 @@ impl Recorder {
         for (key, learnt) in self.catalogue.unstored() {
             batch.set_learnt(key, learnt)?;
         }
-        for (scale_set, idle) in &self.idle_headroom {
-            batch.add_idle_headroom(scale_set, *idle, now)?;
+        for (idler, hours) in &self.idle_headroom {
+            batch.add_idle_headroom(idler, *hours, now)?;
         }
         if !self.is_state_stored {
-            batch.set_state(self.observed_until, self.usage_problem.as_deref())?;
+            batch.set_state(self.observed_until, today, self.usage_problem.as_deref())?;
         }
         batch.commit()?;
 

@@ -6,10 +6,10 @@ use super::*;
 use crate::{
     cluster::store::Trim,
     features::history::observer::query::{Answer, Filter, Query, Search},
-    jobs::HookPod,
+    jobs::{HookPod, SETTLING_TIME},
     model::{
         facts,
-        history::{Load, Record},
+        history::{Load, Outcome, Record},
         sizing::{self, MissRate, Sizes},
     },
 };
@@ -19,6 +19,7 @@ const GIB: u64 = 1 << 30;
 struct Observer {
     recorder: Recorder,
     published: watch::Receiver<Option<Shards>>,
+    now: Timestamp,
 }
 
 fn job() -> facts::Job {
@@ -46,16 +47,17 @@ impl Observer {
         Self {
             recorder,
             published,
+            now: Timestamp::UNIX_EPOCH,
         }
     }
 
     fn see(&mut self, observation: Observation) {
-        self.recorder.observe(observation, Timestamp::UNIX_EPOCH);
+        self.recorder.observe(observation, self.now);
     }
 
     fn see_pod(&mut self, runner: &str, status: &Value, is_gone: bool) {
         let key = Key::new("ci", &pod::workflow_name(runner));
-        let metadata = json!({"namespace": "ci", "name": key.name, "uid": runner, "labels": {"runner-pod": runner}, "creationTimestamp": "1970-01-01T00:00:00Z"});
+        let metadata = json!({"namespace": "ci", "name": key.name, "uid": runner, "labels": {"runner-pod": runner}, "creationTimestamp": "1970-01-01T00:00:00Z", "deletionTimestamp": is_gone.then_some(self.now)});
         let container = json!({"name": "job", "resources": {"requests": {"memory": "8Gi"}, "limits": {"memory": "8Gi"}}});
         let pod = json!({"metadata": metadata, "spec": {"nodeName": "a", "containers": [container]}, "status": status});
         let pod = HookPod::trim(&pod).unwrap();
@@ -63,12 +65,17 @@ impl Observer {
             scale_set: "small".into(),
             work: Some(job().into()),
         }));
-        self.see(Observation::Pod {
+        let sighting = Sighting::Pod {
             failure: pod.status.failure.clone(),
-            note: None,
             pod: pod.into(),
-            assignment,
             is_gone,
+        };
+        let (key, news) = (Key::new("ci", runner), News::Seen(sighting, None));
+        self.see(Observation::Job {
+            key,
+            news,
+            runner: None,
+            assignment,
         });
     }
 
@@ -97,7 +104,9 @@ impl Observer {
     }
 
     fn saved(&mut self) -> Vec<Record> {
-        self.recorder.save(Timestamp::UNIX_EPOCH);
+        self.now += SETTLING_TIME;
+        self.see(Observation::Tick { is_current: true });
+        self.recorder.save(self.now);
         let mut records = self.recorder.database.find(Search::default());
         records.sort_by(|a, b| a.id.cmp(&b.id));
         records
@@ -141,12 +150,11 @@ fn a_restart_picks_up_running_jobs_closes_those_that_went_and_doubles_none() {
     };
     let records = observer.saved();
     let expected = [
-        (Outcome::Finished, 3, 2),
+        (Outcome::Unknown, 3, 2),
         (Outcome::OomKilled, 3, 2),
         (Outcome::Running, 6, 3),
     ];
     assert_eq!(records.iter().map(summary).collect::<Vec<_>>(), expected);
-    assert_eq!(records[0].reason, UNSEEN);
 }
 
 #[test]
@@ -234,8 +242,44 @@ fn a_pod_cannot_name_the_key_of_another_namespace() {
     let key_of = |namespace| {
         let key = sizing::key(namespace, None, &job(), false);
         let decision = json!({"key": key, "terms": sizing::Terms::default(), "before": {}, "requests": {}, "heldBy": [], "audit": false});
-        let record = json!({"namespace": "ci", "repository": "acme/app", "sizing": decision});
+        let record =
+            json!({"namespace": "ci", "pod": "a", "repository": "acme/app", "sizing": decision});
         serde_json::from_value::<Record>(record).unwrap().size_key()
     };
     assert!(key_of("ci").is_some() && key_of("other").is_none());
+}
+
+#[test]
+fn a_jump_of_the_clock_deletes_nothing_even_across_a_restart() {
+    let dir = TempDir::new().unwrap();
+    let mut observer = Observer::start(&dir);
+    observer.run_job("first", GIB);
+    observer.see(Observation::Heartbeat(Vec::new()));
+    observer.saved();
+    for mut observer in [observer, Observer::start(&dir)] {
+        observer.recorder.retention.max_age = Duration::from_hours(24);
+        observer.now += Duration::from_hours(40 * 24);
+        assert_eq!(observer.saved().len(), 1);
+    }
+}
+
+#[test]
+fn a_full_disk_is_healed_by_pruning() {
+    let dir = TempDir::new().unwrap();
+    let mut observer = Observer::start(&dir);
+    for number in 0..2000 {
+        observer.run_job(&format!("old-{number}"), GIB);
+    }
+    observer.saved();
+    observer.recorder.database.leave_room_for(0);
+    for number in 0..50 {
+        observer.run_job(&format!("new-{number}"), GIB);
+    }
+    observer.saved();
+    let records = observer.saved();
+    assert_eq!(
+        records.iter().filter(|it| it.id.starts_with("new")).count(),
+        50
+    );
+    assert!((500..2000).contains(&records.len()), "{}", records.len());
 }

@@ -22,7 +22,7 @@ use crate::{
         Cluster, client,
         store::{Key, Scope, Source, Store, Trim},
     },
-    jobs::HookPod,
+    jobs::{Jobs, Phase},
     model::{history::Load, sizing::whole},
     text::json::Json,
 };
@@ -80,7 +80,7 @@ type Readings = HashMap<Key, BTreeMap<String, Reading>>;
 
 pub struct Kubelets {
     config: Config,
-    pods: Store<HookPod>,
+    jobs: Jobs,
     endpoints: Store<Endpoint>,
     /// By node. Keeping a client keeps its connection.
     clients: HashMap<String, (Arc<Endpoint>, Client)>,
@@ -88,11 +88,7 @@ pub struct Kubelets {
 }
 
 impl Kubelets {
-    pub async fn new(
-        cluster: &Cluster,
-        pods: Store<HookPod>,
-        ca: Option<&Path>,
-    ) -> Result<Self, Error> {
+    pub async fn new(cluster: &Cluster, jobs: Jobs, ca: Option<&Path>) -> Result<Self, Error> {
         let mut config = client::config().await?;
         (config.accept_invalid_certs, config.proxy_url) = (false, None);
         if let Some(path) = ca {
@@ -101,7 +97,7 @@ impl Kubelets {
         let endpoints = cluster.watches.store(Scope::Cluster);
         Ok(Self {
             config,
-            pods,
+            jobs,
             endpoints,
             clients: HashMap::new(),
             last: Readings::new(),
@@ -110,14 +106,26 @@ impl Kubelets {
 
     /// Asks the kubelets of the nodes that run jobs; `None` if there are none.
     pub async fn sample(&mut self) -> Option<Round> {
-        let started = self
+        let pods = self
+            .jobs
             .pods
             .all()
             .into_iter()
             .filter(|(_, pod)| pod.status.has_started && !pod.status.is_over);
-        let nodes: BTreeSet<_> = started
-            .filter_map(|(_, pod)| pod.status.node.clone())
+        let jobs = self
+            .jobs
+            .runners
+            .all()
+            .into_iter()
+            .filter_map(|(key, _)| self.jobs.get(&key));
+        let runners = jobs
+            .filter(|job| job.phase() == Phase::Busy && job.runner.has_started)
+            .map(|job| (job.runner.pod.key.clone(), job.runner.pod.node.clone()));
+        let measured: HashMap<_, _> = pods
+            .map(|(key, pod)| (key, pod.node.clone()))
+            .chain(runners)
             .collect();
+        let nodes: BTreeSet<_> = measured.values().flatten().cloned().collect();
         self.clients.retain(|node, _| nodes.contains(node));
         let clients: Vec<_> = nodes
             .into_iter()
@@ -134,8 +142,9 @@ impl Kubelets {
             match result {
                 // A kubelet may speak only of its own pods.
                 Ok(text) => readings.extend(parse(&text).into_iter().filter(|(key, _)| {
-                    let pod = self.pods.get(&key.namespace, &key.name);
-                    pod.is_some_and(|pod| pod.status.node.as_ref() == Some(&node))
+                    measured
+                        .get(key)
+                        .is_some_and(|own| own.as_ref() == Some(&node))
                 })),
                 Err(cause) => problem = Some(format!("cannot read the kubelet of {node}: {cause}")),
             }
@@ -197,7 +206,7 @@ async fn scrape(
         let answer = answer.map_err(|_| format!("no answer within {SCRAPE_TIMEOUT:?}"))?;
         answer.map_err(|error| match client::explain(&error) {
             cause if cause.contains("certificate") => {
-                format!("{cause}; give the CA of the kubelets' certificates in the chart's history.kubeletCA")
+                format!("{cause}; set serverTLSBootstrap on the kubelets, or give their CA in the chart's history.kubeletCA")
             }
             cause => cause,
         })

@@ -42,8 +42,15 @@ struct Usage {
 }
 
 pub async fn sample(client: &Client) -> Round {
-    match list(client).await {
-        Ok(list) => (samples(list), None),
+    let of_runners = format!("{}=True", pod::IS_RUNNER_LABEL);
+    match tokio::try_join!(list(client, pod::RUNNER_LABEL), list(client, &of_runners)) {
+        Ok(lists) => (
+            <[_; 2]>::from(lists)
+                .into_iter()
+                .flat_map(samples)
+                .collect(),
+            None,
+        ),
         Err(error) => {
             let problem = match client::status_code(&error) {
                 Some(404) => "the cluster has no metrics.k8s.io API; install metrics-server, or set the chart's history.usageSource to kubelet".to_owned(),
@@ -55,9 +62,9 @@ pub async fn sample(client: &Client) -> Round {
 }
 
 /// metrics-server has no paging.
-async fn list(client: &Client) -> kube::Result<List> {
+async fn list(client: &Client, labels: &str) -> kube::Result<List> {
     let request = Request::new("/apis/metrics.k8s.io/v1beta1/pods")
-        .list(&ListParams::default().labels(pod::RUNNER_LABEL));
+        .list(&ListParams::default().labels(labels));
     client
         .request(request.map_err(kube::Error::BuildRequest)?)
         .await
