@@ -16,6 +16,6 @@ LABEL org.opencontainers.image.title=podtailor org.opencontainers.image.licenses
 COPY --from=build /podtailor /podtailor
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
-EXPOSE 8443 8080
+EXPOSE 8443 8444 8080
 ENTRYPOINT ["/podtailor"]
 CMD ["serve"]

@@ -21,13 +21,13 @@ use std::time::Duration;
 use humantime::{format_duration, parse_duration};
 use prometheus_client::registry::Registry;
 use rustls::pki_types::{InvalidDnsNameError, ServerName};
-use rustls::server::ResolvesServerCert;
 use time::OffsetDateTime;
 use tracing::warn;
 
 use self::issuing::Authority;
 use self::renewal::Policy;
-use self::serving::{Pair, Serving};
+use self::serving::Pair;
+pub use self::serving::Serving;
 use crate::cluster::Cluster;
 use crate::runtime::{Readiness, Tasks};
 
@@ -149,7 +149,7 @@ pub async fn start(
     readiness: &Readiness,
     tasks: &Tasks,
     registry: &mut Registry,
-) -> Result<Arc<dyn ResolvesServerCert>, Error> {
+) -> Result<Arc<Serving>, Error> {
     let serving = Arc::new(Serving::new(registry));
     if let (Some(certificate), Some(key)) = (&options.tls_cert, &options.tls_key) {
         files::start(certificate, key, serving.clone(), tasks).await?;

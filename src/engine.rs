@@ -35,7 +35,7 @@ use serde_json::Value;
 
 use self::{
     accounts::Accounts,
-    actions::{caches, headroom, ownership, sizing},
+    actions::{caches, equipment, headroom, ownership, sizing},
     journal::Journal,
     subject::Subject,
 };
@@ -50,6 +50,7 @@ use crate::{
         context::{Context, Given},
         facts::{Facts, Identity, Topic},
         pod::Kind,
+        report::Endpoint,
         sizing::{Decision, Sizes},
     },
     patch::writes::Writes,
@@ -73,6 +74,8 @@ pub struct Admission<'a> {
     pub require_match: bool,
     /// Whether a controller would let a gated runner of this namespace go.
     pub headroom: bool,
+    /// Where a runner of this namespace can report, if it can.
+    pub reports: Option<&'a Endpoint>,
     /// Whether placeholders may hold capacity on the node that the pod arrived pinned to.
     pub is_node_reserved: bool,
     /// Also report the rules that did not match, and why not.
@@ -110,6 +113,7 @@ impl<'a> Admission<'a> {
             loans: None,
             require_match: false,
             headroom: false,
+            reports: None,
             is_node_reserved: false,
             explain: false,
             context: &*NO_CONTEXT,
@@ -171,6 +175,7 @@ impl<'r> Ruling<'r> {
     }
 
     /// Each path that a rule wrote, in order. A list's entry goes by its name or key.
+    #[cfg(test)]
     pub fn writes(&self) -> impl Iterator<Item = (String, &'r Rule)> {
         let writes = self.writes.all().into_iter();
         writes.filter_map(|(path, rank)| Some((path, self.rules.get(rank)?)))
@@ -271,7 +276,10 @@ fn stages<'r>(
     }
     caches::attach_claims(&mut pod, subject, &mut journal, accounts)?;
     match subject.kind {
-        Some(Kind::Runner) => headroom::gate(rules, &mut pod, subject, &mut journal, accounts),
+        Some(Kind::Runner) => {
+            equipment::give(rules, &mut pod, subject, &mut journal, accounts);
+            headroom::gate(rules, &mut pod, subject, &mut journal, accounts);
+        }
         Some(Kind::Workflow) => headroom::hand_over(&mut pod, subject, &mut journal),
         _ => {}
     }

@@ -45,6 +45,9 @@ pub enum Variable {
     Runner,
     ScaleSet,
     Job,
+    /// These two are no names. They stand beside `Job` for the fields that only one source knows.
+    JobName,
+    JobReport,
     /// The whole pod's, in a validation.
     Requests,
     Limits,
@@ -62,6 +65,8 @@ impl Variable {
         Self::Limits,
     ];
 
+    pub const PARTS_OF_JOB: [Self; 2] = [Self::JobName, Self::JobReport];
+
     /// How expressions spell it.
     pub fn name(self) -> &'static str {
         match self {
@@ -70,7 +75,7 @@ impl Variable {
             Self::Env => "env",
             Self::Runner => "runner",
             Self::ScaleSet => "scaleSet",
-            Self::Job => "job",
+            Self::Job | Self::JobName | Self::JobReport => "job",
             Self::Requests => "requests",
             Self::Limits => "limits",
         }

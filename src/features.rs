@@ -9,8 +9,13 @@ mod evaluations;
 pub mod headroom;
 pub mod history;
 pub mod job_events;
+pub mod reports;
 pub mod sizing;
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use axum::Router;
 use prometheus_client::registry::Registry;
 
 pub use self::{
@@ -24,20 +29,21 @@ use crate::{
     runtime::{Readiness, SlowWork},
 };
 
-pub const ALL: [&Feature; 6] = [
+pub const ALL: [&Feature; 7] = [
     &job_events::FEATURE,
     &headroom::FEATURE,
     &caches::FEATURE,
     &busy_runners::FEATURE,
     &history::FEATURE,
     &sizing::FEATURE,
+    &reports::FEATURE,
 ];
 
 /// The flags of `serve` that belong to features.
 #[derive(clap::Args)]
 #[group(id = "features")]
 pub struct Options {
-    /// A namespace of runners, in which --headroom, --caches and --busy-runners work
+    /// A namespace of runners, in which --headroom, --caches, --busy-runners and --reports work
     #[arg(long, env = "PODTAILOR_RUNNER_NAMESPACE", value_name = "NAMESPACE")]
     #[arg(value_delimiter = ',')]
     pub runner_namespace: Vec<String>,
@@ -45,6 +51,8 @@ pub struct Options {
     pub switches: Switches,
     #[command(flatten)]
     pub headroom: headroom::Options,
+    #[command(flatten)]
+    pub reports: reports::Options,
 }
 
 /// What a feature starts with.
@@ -59,6 +67,11 @@ pub struct Start<'a> {
     pub leadership: &'a Leadership,
     pub readiness: &'a Readiness,
     pub registry: &'a mut Registry,
+    /// The name of podtailor's Service, and in PEM the authorities that its certificate comes from.
+    pub service: &'a str,
+    pub authorities: &'a Arc<ArcSwap<String>>,
+    /// What to serve on the port that jobs may call.
+    pub routes_for_jobs: &'a mut Option<Router>,
     pub admissions: &'a mut Admissions,
 }
 
@@ -67,6 +80,7 @@ pub struct Start<'a> {
 pub struct Admissions {
     pub headroom: Option<headroom::Reservations>,
     pub lender: Option<caches::Lender>,
+    pub reports: Option<reports::Reports>,
     pub keeps_history: bool,
     pub sizes: Option<sizing::published::SizeView>,
     pub job_events: Option<job_events::JobEvents>,

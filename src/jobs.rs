@@ -12,7 +12,7 @@ mod obstacles;
 mod pod;
 mod runner_pod;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
@@ -59,6 +59,8 @@ pub struct Jobs {
 pub struct Assignment {
     pub scale_set: String,
     pub work: Option<Arc<model::Job>>,
+    /// When this process first saw that work.
+    pub since: Instant,
 }
 
 /// One runner, as far as it is known now.
@@ -133,7 +135,7 @@ impl Jobs {
     pub fn get(&self, Key { namespace, name }: &Key) -> Option<Job> {
         Some(Job {
             runner: self.runners.get(namespace, name)?,
-            work: self.work(namespace, name),
+            work: self.work(namespace, name).unwrap_or_default(),
         })
     }
 
@@ -153,8 +155,27 @@ impl Jobs {
         })
     }
 
-    fn work(&self, namespace: &str, runner: &str) -> Option<Arc<model::Job>> {
-        self.assignments.get(namespace, runner)?.work.clone()
+    /// What ARC and the runner itself have said of its job. The error is that they disagree.
+    pub fn work(&self, namespace: &str, runner: &str) -> Result<Option<Arc<model::Job>>, String> {
+        let of_arc = (self.assignments.get(namespace, runner)).and_then(|it| it.work.clone());
+        match (
+            of_arc,
+            (self.runners.get(namespace, runner)).and_then(|it| it.report.clone()),
+        ) {
+            (Some(of_arc), Some(own)) => {
+                of_arc
+                    .with(&own)
+                    .map(|job| Some(job.into()))
+                    .ok_or_else(|| {
+                        let (arc, own) = (of_arc.as_ref(), own.as_ref());
+                        format!(
+                            "ARC reports the run {} of {}, but the runner the run {} of {}",
+                            arc.run_id, arc.repository, own.run_id, own.repository
+                        )
+                    })
+            }
+            (of_arc, own) => Ok(of_arc.or(own)),
+        }
     }
 }
 
@@ -190,7 +211,14 @@ impl Trim for Assignment {
                 .text()
                 .to_owned(),
             work: model::Job::of(runner).map(Arc::new),
+            since: Instant::now(),
         })
+    }
+
+    fn carry_over(&mut self, before: &Self) {
+        if self.work == before.work {
+            self.since = before.since;
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub mod image;
 pub mod names;
 pub mod pod;
 pub mod quantity;
+pub mod report;
 pub mod reservation;
 pub mod resource_list;
 pub mod scheduling;

@@ -21,6 +21,7 @@ pub use self::{
     fingerprint::Fingerprint,
     keys::{
         caches::{Cache, Pool},
+        equipment::Equipment,
         headroom::{CONSTRAINTS, Headroom, Metadata as PlaceholderMetadata},
         inherit::Inherit,
         sizing::Sizing,

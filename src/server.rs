@@ -1,4 +1,4 @@
-//! The two listeners, HTTPS for the API server and plain HTTP for probes and metrics, from binding
+//! The listeners, HTTPS for the API server and for jobs, and plain HTTP for probes and metrics, from binding
 //! to the end of a graceful shutdown.
 //!
 //! Nothing here knows about admission, and only `runtime` is imported: the benchmark builds its
@@ -17,6 +17,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use axum::Router;
@@ -24,18 +25,20 @@ use prometheus_client::registry::Registry;
 use rustls::server::ResolvesServerCert;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::sleep;
+use tokio::{runtime, sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::{body::Body, door::Screen};
 use self::{connection::Site, door::Door};
-use crate::runtime::Readiness;
+use crate::runtime::{Readiness, Tasks};
 
 /// The API server needs one for each admission in flight: 1,024 that wait for ARC, and 512 others.
 const WEBHOOK_CONNECTIONS: usize = 1536;
 /// For the kubelet and a few scrapers.
 const ADMIN_CONNECTIONS: usize = 64;
+/// A job holds one for a few milliseconds at each end.
+const JOB_CONNECTIONS: usize = 256;
 /// The kernel drops a connection that finds its queue full, and the client tries again only after
 /// a second. This holds a burst of all the connections that are served.
 const BACKLOG: u32 = 2048;
@@ -93,6 +96,8 @@ pub enum Error {
     Tls(#[from] tls::Error),
     #[error("cannot listen for signals")]
     Signals(#[source] io::Error),
+    #[error("cannot start a thread")]
+    Thread(#[source] io::Error),
     #[error("stopped by a second signal, without waiting for requests in flight")]
     Aborted,
 }
@@ -150,6 +155,52 @@ pub async fn run(
         () = listener::serve(admin_socket, admin, ADMIN_CONNECTIONS) => Ok(()),
         result = stop => result,
     }
+}
+
+/// Serves `router` until the process ends. It has a thread of its own, so that a flood from jobs takes none from admissions.
+pub fn serve_jobs(
+    address: SocketAddr,
+    certificate: Arc<dyn ResolvesServerCert>,
+    router: Router,
+    tasks: &Tasks,
+) -> Result<(), Error> {
+    let tls = Some(tls::acceptor(certificate, None)?);
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::Thread)?;
+    let bound = {
+        let _entered = runtime.enter();
+        bind(address, "--reports-listen")
+    };
+    let (socket, address) = match bound {
+        Ok(bound) => bound,
+        Err(error) => {
+            // A runtime cannot simply be dropped inside another.
+            runtime.shutdown_background();
+            return Err(error);
+        }
+    };
+    info!(reports = %address, "listening");
+    let site = Site {
+        router,
+        tls,
+        door: Door::default(),
+        readiness: Readiness::default(),
+        closing: tasks.shutdown(),
+        draining: CancellationToken::new(),
+    };
+    let (is_alive, has_died) = oneshot::channel::<()>();
+    let serve = move || {
+        runtime.block_on(listener::serve(socket, site, JOB_CONNECTIONS));
+        drop(is_alive);
+    };
+    thread::Builder::new()
+        .name("jobs".into())
+        .spawn(serve)
+        .map_err(Error::Thread)?;
+    tasks.spawn("server for jobs", async { drop(has_died.await) });
+    Ok(())
 }
 
 /// Returns only if the drain takes too long.

@@ -58,6 +58,12 @@ caches:
 busyRunners:
   enabled: false
 
+# Serve `report` and `giveUpAfter` to the runners of runnerNamespaces.
+reports:
+  enabled: false
+  # The port on which jobs reach podtailor, in its pods and in its Service.
+  port: 8444
+
 # Keep a record of each job. It adds the observer, a Deployment with a database.
 history:
   enabled: false

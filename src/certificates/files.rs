@@ -8,7 +8,10 @@ use std::time::Duration;
 use time::OffsetDateTime;
 use tracing::warn;
 
-use super::serving::{self, Pair, Serving};
+use super::{
+    serving::{self, Pair, Serving},
+    x509::{read_bundle, write_bundle},
+};
 use crate::runtime::Tasks;
 
 /// Reading two small files again sees every kind of change, a swapped symlink included.
@@ -85,6 +88,15 @@ impl Files {
                 expired: pair.certificate.expires,
             });
         }
+        // cert-manager puts the CA there. Only certificates are passed on, since a file may also hold its key.
+        let authority = read(&self.chain.with_file_name("ca.crt"))
+            .await
+            .unwrap_or_default();
+        let all: Vec<_> = read_bundle(&authority)
+            .into_iter()
+            .chain(read_bundle(&contents.0))
+            .collect();
+        self.serving.set_authorities(&write_bundle(&all));
         self.serving.serve(&pair);
         self.served = Some(contents);
         Ok(())

@@ -245,6 +245,7 @@ impl Keeper {
         let (Some(authority), Some(leaf)) = (stored.authority, stored.leaf) else {
             return;
         };
+        self.serving.set_authorities(&write_bundle(&stored.bundle));
         self.published.note(&authority.certificate);
         self.stored.note(&leaf.pair.certificate);
 

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -61,6 +61,8 @@ impl Pair {
 #[derive(Debug)]
 pub struct Serving {
     key: ArcSwapOption<CertifiedKey>,
+    /// What a client should trust, in PEM.
+    pub authorities: Arc<ArcSwap<String>>,
     /// In Unix time.
     trusted_until: AtomicI64,
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -76,6 +78,7 @@ impl Serving {
         );
         Self {
             key: ArcSwapOption::empty(),
+            authorities: Arc::default(),
             trusted_until: AtomicI64::new(0),
             expiry,
         }
@@ -88,6 +91,11 @@ impl Serving {
         self.trust_until(*expires);
         self.report_expiry("serving", &pair.certificate);
         info!(?names, %expires, "serving a certificate");
+    }
+
+    pub fn set_authorities(&self, pem: &[u8]) {
+        self.authorities
+            .store(String::from_utf8_lossy(pem).into_owned().into());
     }
 
     pub fn trust_until(&self, time: OffsetDateTime) {

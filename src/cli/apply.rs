@@ -60,6 +60,12 @@ pub struct Options {
     /// The workflow's ref, such as refs/heads/main
     #[arg(long, value_name = "REF", help_heading = FACTS)]
     workflow_ref: Option<String>,
+    /// The ref that the runner reported, such as refs/pull/7/merge
+    #[arg(long = "ref", value_name = "REF", help_heading = FACTS)]
+    git_ref: Option<String>,
+    /// The event that the runner reported, such as push
+    #[arg(long, value_name = "NAME", help_heading = FACTS)]
+    event: Option<String>,
     /// The job's display name
     #[arg(long, value_name = "NAME", help_heading = FACTS)]
     job: Option<String>,
@@ -152,6 +158,9 @@ impl Options {
                 workflow_ref: text(&self.workflow_ref),
                 name: text(&self.job),
                 run_id: self.run_id.unwrap_or_default(),
+                git_ref: self.git_ref.clone(),
+                event: self.event.clone(),
+                ..Job::default()
             },
             env: self.env.iter().cloned().collect(),
         })

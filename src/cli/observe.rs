@@ -74,6 +74,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let cluster = Cluster::connect(options.namespace, &tasks, &mut registry).await?;
     let learning = observer::start(&options.observer, &cluster, &readiness, &mut registry).await?;
     let (sizes, errors) = (learning.sizes.clone(), learning.publish_errors.clone());
+    let for_reports = learning.routes();
     let adopt = |published| learning.adopt(published);
     tasks.spawn(
         "size publisher",
@@ -81,7 +82,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
     info!(%queries, admin = %admin.local_addr()?, "listening");
     let (routes, shutdown) = (
-        admin::router(readiness, registry, tasks.shutdown()),
+        admin::router(readiness, registry, tasks.shutdown()).merge(for_reports),
         tasks.shutdown(),
     );
     tasks.spawn("admin server", async {

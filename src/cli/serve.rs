@@ -3,6 +3,8 @@
 pub mod logging;
 mod options;
 
+use std::sync::Arc;
+
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -10,7 +12,7 @@ use prometheus_client::{
 
 pub use self::options::Options;
 use crate::{
-    certificates,
+    certificates::{self, Serving},
     cluster::{
         Cluster, client,
         context::Watched,
@@ -51,16 +53,6 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
 
     let rules = Live::new(&mut registry);
     start_rules(&options, cluster.as_ref(), &rules, &readiness, tasks).await?;
-    let (views, campaign) = match &cluster {
-        Some(cluster) => start_in_cluster(&options, cluster, &rules, &readiness, &mut registry),
-        None => (Views::default(), None),
-    };
-
-    // A client certificate says more than an address can.
-    let callers = (cluster.as_ref())
-        .filter(|_| options.server.tls_client_ca.is_none())
-        .map(|cluster| Callers::start(cluster, &readiness));
-
     // With rules from files, nothing is installed in the cluster to keep a certificate in.
     let home = cluster.as_ref().filter(|_| options.rules.is_empty());
     let certificate = certificates::start(
@@ -71,6 +63,23 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
         &mut registry,
     )
     .await?;
+    let (views, campaign) = match &cluster {
+        Some(cluster) => start_in_cluster(
+            &options,
+            cluster,
+            &rules,
+            &certificate,
+            &readiness,
+            &mut registry,
+        )?,
+        None => (Views::default(), None),
+    };
+
+    // A client certificate says more than an address can.
+    let callers = (cluster.as_ref())
+        .filter(|_| options.server.tls_client_ca.is_none())
+        .map(|cluster| Callers::start(cluster, &readiness));
+
     // Last, since it waits for every part that has joined `readiness` by now.
     if let Some(campaign) = campaign {
         campaign.start(readiness.clone(), tasks);
@@ -105,9 +114,10 @@ fn start_in_cluster(
     options: &Options,
     cluster: &Cluster,
     rules: &Live,
+    certificate: &Arc<Serving>,
     readiness: &Readiness,
     registry: &mut Registry,
-) -> (Views, Option<Campaign>) {
+) -> anyhow::Result<(Views, Option<Campaign>)> {
     let switches = &options.features.switches;
     let jobs = Jobs::start(cluster, readiness).for_replica(cluster, readiness);
     let context = Watched::new(cluster.watches.clone(), &options.features.runner_namespace);
@@ -116,6 +126,7 @@ fn start_in_cluster(
         (switches.needs_leader()).then(|| Campaign::new(cluster, &options.lease, registry));
     let leadership = campaign.as_ref().map(Campaign::leadership);
     let (mut features, slow_work) = (Admissions::default(), SlowWork::default());
+    let mut routes_for_jobs = None;
     let mut start = Start {
         options: &options.features,
         cluster,
@@ -126,6 +137,9 @@ fn start_in_cluster(
         leadership: &leadership.clone().unwrap_or_else(Leadership::never),
         readiness,
         registry,
+        service: &options.certificates.service,
+        authorities: &certificate.authorities,
+        routes_for_jobs: &mut routes_for_jobs,
         admissions: &mut features,
     };
     let enabled = Family::<[(&str, &str); 1], Gauge>::default();
@@ -134,6 +148,10 @@ fn start_in_cluster(
         enabled.get_or_create(&[("feature", feature.name)]).set(1);
     }
     registry.register("feature_enabled", "1 for each feature that is on", enabled);
+    if let Some(routes) = routes_for_jobs {
+        let address = options.features.reports.reports_listen;
+        server::serve_jobs(address, certificate.clone(), routes, &cluster.tasks)?;
+    }
     let turn = leadership.map_or_else(
         || Turn::WhileNobodyLeads(options.lease.clone()),
         Turn::WhileLeading,
@@ -146,7 +164,7 @@ fn start_in_cluster(
         features,
         slow_work,
     };
-    (views, campaign)
+    Ok((views, campaign))
 }
 
 async fn start_rules(

@@ -1,11 +1,13 @@
 //! Doing one action of a rule.
 
 pub mod caches;
+pub mod equipment;
 pub mod headroom;
 mod host_ports;
 mod inherit;
 pub mod ownership;
 pub mod placement;
+mod report;
 pub mod sizing;
 
 use std::{cell::RefCell, collections::HashSet};

@@ -81,6 +81,12 @@ pub fn rules<'r>(
             });
             continue;
         }
+        if rule.only_equips() {
+            journal.explain(rule, || {
+                Status::Unmatched("it acts only on the runner pod".to_owned())
+            });
+            continue;
+        }
         if rule.spares_runners && subject.kind.is_some_and(Kind::is_runner) {
             journal.explain(rule, || {
                 Status::Unmatched("--tenants-may does not list runners".to_owned())
@@ -233,10 +239,13 @@ fn answer<'r>(rule: &'r Rule, subject: &Subject<'_>) -> Answer<'r> {
         .map_or(Answer::Yes, Answer::Needs)
 }
 
-/// For a rule with headroom, in which only `mutate` can read the job. A gated runner has no node yet.
+/// For a rule that acts before the job, in which only `mutate` can read the job. A gated runner has no node yet.
 pub fn matches_before_job(rule: &Rule, subject: &Subject<'_>) -> Result<bool, expression::Error> {
     match answer(rule, subject) {
-        Answer::Yes | Answer::Needs(Lack::Fact(Topic::Job | Topic::RunnersNode)) => Ok(true),
+        Answer::Yes
+        | Answer::Needs(Lack::Fact(
+            Topic::Job | Topic::JobName | Topic::JobReport | Topic::RunnersNode,
+        )) => Ok(true),
         Answer::No(_) | Answer::Needs(_) => Ok(false),
         Answer::Failed(error) => Err(error),
     }
@@ -285,16 +294,30 @@ pub fn holds(condition: &Condition, subject: &Subject<'_>) -> Result<bool, Lack>
 
 fn text<'s>(key: Key, subject: &Subject<'s>) -> Result<Cow<'s, str>, Topic> {
     let facts = subject.facts;
-    let job = || facts.job.known().ok_or(Topic::Job);
+    let job = |topic| {
+        (facts.job.known())
+            .filter(|_| facts.gap(topic).is_none())
+            .ok_or(topic)
+    };
     Ok(match key {
         Key::Namespaces => subject.namespace.into(),
         Key::Names => pod::name(subject.pod).into(),
         Key::Images => subject.main_container()["image"].text().into(),
         Key::ScaleSets => facts.scale_set().ok_or(Topic::ScaleSet)?.into(),
-        Key::Repositories => job()?.repository.to_ascii_lowercase().into(),
-        Key::Workflows => job()?.workflow.as_str().into(),
-        Key::WorkflowRefs => job()?.workflow_ref.as_str().into(),
-        Key::Jobs => job()?.name.as_str().into(),
+        Key::Repositories => job(Topic::Job)?.repository.to_ascii_lowercase().into(),
+        Key::Workflows => job(Topic::JobName)?.workflow.as_str().into(),
+        Key::WorkflowRefs => job(Topic::JobName)?.workflow_ref.as_str().into(),
+        Key::Jobs => job(Topic::JobName)?.name.as_str().into(),
+        Key::Refs => job(Topic::JobReport)?
+            .git_ref
+            .as_deref()
+            .unwrap_or_default()
+            .into(),
+        Key::Events => job(Topic::JobReport)?
+            .event
+            .as_deref()
+            .unwrap_or_default()
+            .into(),
     })
 }
 

@@ -87,6 +87,8 @@ impl<'a> Subject<'a> {
             Variable::Runner => Some(Topic::Runner),
             Variable::ScaleSet => Some(Topic::ScaleSet),
             Variable::Job => Some(Topic::Job),
+            Variable::JobName => Some(Topic::JobName),
+            Variable::JobReport => Some(Topic::JobReport),
         }
     }
 }
@@ -112,7 +114,9 @@ impl Scope for Subject<'_> {
             Variable::Env => self.env().map(Cow::Borrowed),
             Variable::Runner => self.runner_pod().map(Cow::Borrowed),
             Variable::ScaleSet => self.facts.scale_set().map(|name| Cow::Owned(name.into())),
-            Variable::Job => self.facts.job.known().map(|job| Cow::Owned(job.variable())),
+            Variable::Job | Variable::JobName | Variable::JobReport => {
+                self.facts.job.known().map(|job| Cow::Owned(job.variable()))
+            }
         }
     }
 }

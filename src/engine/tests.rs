@@ -3,6 +3,7 @@
 mod budget;
 mod checking;
 mod doubt;
+mod equipping;
 mod failing;
 mod inheriting;
 mod matching;
@@ -53,6 +54,7 @@ pub fn with_runner() -> Given {
         workflow_ref: "refs/heads/main".into(),
         name: "test [gpu]".into(),
         run_id: 7,
+        ..Job::default()
     };
     Given {
         objects: vec![built_in("runner")],

@@ -2,17 +2,31 @@
 
 use std::ops::RangeInclusive;
 
+use super::Variable;
 use super::compiler::{Dialect, Root};
 use super::error::{CompileError, one_line};
 
-const JOB_FIELDS: [&str; 6] = [
+const JOB_FIELDS: [&str; 10] = [
     "repository",
     "workflow",
     "workflowRef",
     "name",
     "runId",
     "isPullRequest",
+    "ref",
+    "event",
+    "attempt",
+    "actor",
 ];
+
+/// What an expression needs that reads this field of the job, or with `None` all that ARC knows of it.
+pub fn part_of_job(field: Option<&str>) -> Option<Variable> {
+    match field {
+        Some("repository" | "runId" | "isPullRequest") => None,
+        Some("ref" | "event" | "attempt" | "actor") => Some(Variable::JobReport),
+        _ => Some(Variable::JobName),
+    }
+}
 
 /// What `type(x)` can be compared with.
 pub const TYPES: [&str; 11] = [

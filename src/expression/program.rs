@@ -11,7 +11,7 @@ use super::error::{Cause, CompileError, Error};
 use super::json::{self, Selection};
 use super::pattern::Patterns;
 use super::policy::Input;
-use super::{Scope, Variable, budget, functions, library, reads, syntax};
+use super::{Scope, Variable, budget, functions, library, names, reads, syntax};
 use crate::model::history::reads::Read;
 
 /// What it costs to set up any evaluation.
@@ -26,7 +26,7 @@ pub struct Program {
     tree: IdedExpr,
     environment: functions::Environment,
     reads: Box<[(Root, Selection)]>,
-    /// The rule's variables among `reads`.
+    /// The rule's variables among `reads`, and then the parts of the job.
     variables: Box<[Variable]>,
     composites: Box<[usize]>,
     patterns: Patterns,
@@ -51,6 +51,18 @@ impl Program {
             Root::Rule(variable) => Some(*variable),
             Root::Policy(_) => None,
         });
+        let of_job = reads
+            .iter()
+            .filter(|(root, _)| *root == Root::Rule(Variable::Job));
+        let paths: Vec<_> = of_job
+            .flat_map(|(_, selection)| selection.paths())
+            .collect();
+        let is_read = |part: &Variable| {
+            paths
+                .iter()
+                .any(|path| names::part_of_job(path.first().copied()) == Some(*part))
+        };
+        let variables = variables.chain(Variable::PARTS_OF_JOB.into_iter().filter(is_read));
         Ok(Self {
             source: source.into(),
             // A clone has none of the spare capacity that the parser leaves in each list.

@@ -31,6 +31,8 @@ pub enum Sighting {
 pub struct Course {
     pub runner: Option<Trace>,
     pub workflow: Option<Trace>,
+    /// As it was last seen.
+    pub workflow_pod: Option<Arc<HookPod>>,
     /// By the name of the step's pod.
     pub steps: BTreeMap<String, Failure>,
     /// What podtailor's Event says of a workflow pod that was not seen.
@@ -163,7 +165,7 @@ impl Course {
             } if pod.kind == Some(Kind::Workflow) => {
                 self.workflow =
                     Some(Trace::of(pod, failure.clone(), *is_gone).after(self.workflow.take()));
-                (self.has_work, self.hearsay) = (true, None);
+                (self.has_work, self.hearsay, self.workflow_pod) = (true, None, Some(pod.clone()));
             }
             Sighting::Pod {
                 pod,

@@ -117,6 +117,10 @@ impl Courses {
         });
     }
 
+    pub fn get(&self, runner: &Key) -> Option<Course> {
+        self.0.lock().courses.get(runner).cloned()
+    }
+
     /// Each job whose runner has ended.
     pub fn ended(&self) -> impl Stream<Item = (Key, Course)> + Send + Unpin + use<> {
         let (sender, receiver) = mpsc::unbounded();

@@ -60,13 +60,14 @@ impl Jobs {
             .and_then(|found| found.facts.clone());
         Facts {
             job: match self.work(home, name) {
-                None if is_legacy => Fact::Missing(
+                Err(disagreement) => Fact::Missing(disagreement.into()),
+                Ok(None) if is_legacy => Fact::Missing(
                     "no job is known: ARC's legacy runners do not report theirs".into(),
                 ),
-                None if self.assignments.is_absent() => {
+                Ok(None) if self.assignments.is_absent() => {
                     Fact::Missing("no job is known: the cluster has no EphemeralRunner CRD".into())
                 }
-                job => fact(job, given_up, "ARC reported no job for the runner"),
+                Ok(job) => fact(job, given_up, "ARC reported no job for the runner"),
             },
             workflow_pod: fact(
                 workflow_pod,
@@ -75,6 +76,7 @@ impl Jobs {
             ),
             node: node(runner.node.as_deref()),
             runner: Fact::Known(runner),
+            is_final: given_up.is_some(),
         }
     }
 }

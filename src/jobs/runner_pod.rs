@@ -1,6 +1,6 @@
 //! What is kept of a runner pod.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
@@ -11,8 +11,9 @@ use super::{
 use crate::{
     cluster::store::{Source, Trim},
     model::{
-        facts::Runner,
+        facts::{Job, Runner},
         pod,
+        report::{GIVE_UP_ANNOTATION, JOB_ANNOTATION},
         reservation::{self, GATE, LIMITS_ANNOTATION, PROTECTIONS, State, reserved_size},
         resource_list::Size,
     },
@@ -35,6 +36,9 @@ pub struct RunnerPod {
     pub facts: Arc<Runner>,
     /// Its jobs may have a workflow pod.
     pub has_hooks: bool,
+    /// What it said of its job, before the first step.
+    pub report: Option<Arc<Job>>,
+    pub give_up_after: Option<Duration>,
     /// Of its reservation.
     pub state: State,
     pub gates: Gates,
@@ -75,6 +79,14 @@ impl Trim for RunnerPod {
             .iter();
         Some(Self {
             pod: own,
+            report: annotations[JOB_ANNOTATION]
+                .as_str()
+                .and_then(|text| serde_json::from_str(text).ok()),
+            give_up_after: annotations[GIVE_UP_ANNOTATION]
+                .text()
+                .parse()
+                .ok()
+                .map(Duration::from_secs),
             has_hooks: variables.any(|it| it["name"] == "ACTIONS_RUNNER_CONTAINER_HOOKS"),
             facts: Runner::of(pod).into(),
             state,

@@ -1,14 +1,16 @@
 //! What is known about a pod besides the pod itself: its runner, its job, its node.
 
+mod job;
 mod runner;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub use self::runner::{LEGACY_RUNNER_LABEL, Runner};
+pub use self::{
+    job::Job,
+    runner::{LEGACY_RUNNER_LABEL, Runner},
+};
 use crate::{
     model::pod::{self, RUNNER_LABEL},
     text::json::Json,
@@ -54,7 +56,12 @@ pub enum Topic {
     /// A watch that is behind may have seen the runner only before it was scheduled.
     RunnersNode,
     ScaleSet,
+    /// Its repository and run, which ARC and the runner both report.
     Job,
+    /// Its name and workflow, which only ARC knows.
+    JobName,
+    /// Its ref, event, attempt and actor, which only the runner knows.
+    JobReport,
     WorkflowPod,
 }
 
@@ -73,6 +80,8 @@ pub struct Facts {
     pub workflow_pod: Fact<WorkflowPod>,
     /// The runner's node, or else the one that the pod arrived pinned to.
     pub node: Option<Arc<Node>>,
+    /// What is not known of the job by now is missing.
+    pub is_final: bool,
 }
 
 impl Facts {
@@ -83,6 +92,7 @@ impl Facts {
             job: Fact::Missing(reason.clone()),
             workflow_pod: Fact::Missing(reason),
             node: None,
+            is_final: true,
         }
     }
 
@@ -92,6 +102,7 @@ impl Facts {
             job: Fact::Pending,
             workflow_pod: Fact::Pending,
             node: None,
+            is_final: false,
         }
     }
 
@@ -120,6 +131,15 @@ impl Facts {
                     .then_some(Gap::Missing("the runner names no scale set"))
             }),
             Topic::Job => self.job.gap(),
+            Topic::JobName => self.job.gap().or_else(|| {
+                let gap = if self.is_final { Gap::Missing("ARC has not reported the job's name and workflow") } else { Gap::Pending };
+                self.job.known()?.lacks_name().then_some(gap)
+            }),
+            Topic::JobReport => self.job.gap().or_else(|| {
+                let may_come = !self.is_final && self.runner.known().is_some_and(|it| it.has_reports);
+                let gap = if may_come { Gap::Pending } else { Gap::Missing("the runner has not reported the job's ref and event, which takes a rule with `report: true`") };
+                self.job.known()?.event.is_none().then_some(gap)
+            }),
             Topic::WorkflowPod => self.workflow_pod.gap(),
         }
     }
@@ -171,67 +191,6 @@ impl<'a> Identity<'a> {
     }
 }
 
-/// The job that a runner has taken.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Job {
-    /// `acme/trainer`
-    pub repository: String,
-    /// `ci.yml`
-    pub workflow: String,
-    /// `refs/heads/main`
-    pub workflow_ref: String,
-    /// The job's display name.
-    pub name: String,
-    pub run_id: i64,
-}
-
-impl Job {
-    /// The job in an EphemeralRunner's status, once ARC has heard of one.
-    pub fn of(ephemeral_runner: &Value) -> Option<Self> {
-        let status = &ephemeral_runner["status"];
-        let repository = status["jobRepositoryName"]
-            .as_str()
-            .filter(|name| !name.is_empty())?;
-        let (workflow, workflow_ref) = split_workflow_ref(status["jobWorkflowRef"].text());
-        Some(Self {
-            repository: repository.to_owned(),
-            workflow: workflow.to_owned(),
-            workflow_ref: workflow_ref.to_owned(),
-            name: status["jobDisplayName"].text().to_owned(),
-            run_id: status["workflowRunId"].as_i64().unwrap_or_default(),
-        })
-    }
-
-    /// False proves little: `pull_request_target` and a called workflow have a branch's ref.
-    pub fn is_pull_request(&self) -> bool {
-        self.workflow_ref.starts_with("refs/pull/")
-    }
-
-    /// What expressions see as `job`: the fields, and what follows from them.
-    pub fn variable(&self) -> Value {
-        let mut job = json!(self);
-        *job.make(&["isPullRequest"]) = self.is_pull_request().into();
-        job
-    }
-}
-
-/// `owner/repo/.github/workflows/ci.yml@refs/heads/main`. Both the file and the ref may hold an `@`.
-fn split_workflow_ref(text: &str) -> (&str, &str) {
-    let after_extension = |(at, _): &(usize, &str)| {
-        [".yml", ".yaml"]
-            .iter()
-            .any(|extension| text[..*at].ends_with(extension))
-    };
-    let at = text
-        .match_indices('@')
-        .find(after_extension)
-        .map(|(at, _)| at)
-        .or_else(|| text.find('@'));
-    let (path, reference) = at.map_or((text, ""), |at| (&text[..at], &text[at + 1..]));
-    (path.rsplit('/').next().unwrap_or_default(), reference)
-}
-
 #[derive(Debug, PartialEq, Eq)]
 pub struct WorkflowPod {
     pub devices: Vec<String>,
@@ -264,36 +223,6 @@ impl Node {
         Self {
             name: pod::name(node).to_owned(),
             labels: pod::labels(node),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_workflow_ref_splits_at_the_at_sign_that_ends_the_file() {
-        for (text, expected) in [
-            (
-                "a/b/.github/workflows/ci.yml@refs/heads/main",
-                ("ci.yml", "refs/heads/main"),
-            ),
-            (
-                "a/b/.github/workflows/v@2.yaml@refs/tags/x@1",
-                ("v@2.yaml", "refs/tags/x@1"),
-            ),
-            (
-                "a/b/.github/workflows/ci.yml@refs/heads/x/deploy.yml@refs/heads/main",
-                ("ci.yml", "refs/heads/x/deploy.yml@refs/heads/main"),
-            ),
-            (
-                "a/b/dynamic/dependabot/dependabot-updates@refs/heads/main",
-                ("dependabot-updates", "refs/heads/main"),
-            ),
-            ("", ("", "")),
-        ] {
-            assert_eq!(split_workflow_ref(text), expected);
         }
     }
 }

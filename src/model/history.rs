@@ -53,6 +53,14 @@ pub struct Record {
     pub workflow_ref: String,
     pub job: String,
     pub run_id: Option<i64>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub git_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
     /// The names of the rules that applied.
     pub rules: Vec<String>,
     pub node: String,
@@ -193,6 +201,18 @@ pub fn gpus(size: &Size) -> u64 {
     (billionths / 1_000_000_000).try_into().unwrap_or_default()
 }
 
+/// The observer answers with [`Measured`] below this, for the uid of a runner.
+pub const MEASURED_ROUTE: &str = "/v1/measured";
+
+/// What a job's report takes from history.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Measured {
+    pub peak: Option<Load>,
+    pub is_partial: bool,
+    pub prices: Option<Prices>,
+}
+
 /// CPU and memory at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -239,14 +259,18 @@ impl Record {
             workflow_ref: self.workflow_ref.clone(),
             name: self.job.clone(),
             run_id: self.run_id.unwrap_or_default(),
+            git_ref: self.git_ref.clone(),
+            event: self.event.clone(),
+            attempt: self.attempt,
+            actor: self.actor.clone(),
         })
     }
 
-    pub fn set_facts(&mut self, job: &Job) {
-        self.repository.clone_from(&job.repository);
-        self.workflow.clone_from(&job.workflow);
-        self.workflow_ref.clone_from(&job.workflow_ref);
-        self.job.clone_from(&job.name);
+    pub fn set_facts(&mut self, job: Job) {
+        (self.repository, self.workflow, self.workflow_ref, self.job) =
+            (job.repository, job.workflow, job.workflow_ref, job.name);
+        (self.git_ref, self.event, self.attempt, self.actor) =
+            (job.git_ref, job.event, job.attempt, job.actor);
         self.run_id = Some(job.run_id).filter(|id| *id != 0);
     }
 
@@ -262,16 +286,6 @@ impl Record {
         let failure = failure.unwrap_or_default();
         (self.outcome, self.reason) = (failure.outcome, failure.reason);
         self.out_of_memory = failure.out_of_memory;
-    }
-
-    /// What all the job's pods requested, up to its end or until `now`.
-    pub fn hours(&self, now: Timestamp) -> Hours {
-        let seconds =
-            seconds_between(self.scheduled_at, self.ended_at.or(Some(now))).unwrap_or_default();
-        let mut hours = Hours::of(self.resources.pod_requests, self.resources.gpus, seconds);
-        hours += self.runner_hours;
-        hours += self.step_hours;
-        hours
     }
 }
 

@@ -175,10 +175,15 @@ pub fn main_container(pod: &Value) -> &'static str {
 }
 
 pub fn job_container_mut(pod: &mut Value) -> Option<&mut Value> {
+    container_mut(pod, JOB_CONTAINER)
+}
+
+/// Among those that are not init containers.
+pub fn container_mut<'a>(pod: &'a mut Value, name: &str) -> Option<&'a mut Value> {
     pod.get_mut("spec")?
         .items_mut("containers")
         .iter_mut()
-        .find(|container| container["name"] == JOB_CONTAINER)
+        .find(|container| container["name"] == name)
 }
 
 /// A container's variables that have a value of their own. The last of a name wins, as it does in the container.

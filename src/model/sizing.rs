@@ -312,6 +312,7 @@ mod tests {
             workflow_ref: "refs/heads/main".into(),
             name: "build".into(),
             run_id: 1,
+            ..Job::default()
         };
         let key = key("arc-runners", None, &job, false);
         assert_eq!(config_map_name(shard_of(key)), "podtailor-sizes-6");

@@ -230,6 +230,7 @@ impl Writes {
     }
 
     /// Each path and its writer, in order.
+    #[cfg(test)]
     pub fn all(&self) -> Vec<(String, usize)> {
         let log = self.0.borrow();
         let entries = log.entries.iter();

@@ -32,7 +32,7 @@ impl Action {
     pub fn awaits(&self) -> &[Topic] {
         match self {
             Self::Policy(policy) => policy.awaits(),
-            Self::Sizing(_) => &[Topic::Job],
+            Self::Sizing(_) => &[Topic::JobName],
             _ => &[],
         }
     }

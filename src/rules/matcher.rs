@@ -41,6 +41,8 @@ pub enum Key {
     Workflows,
     WorkflowRefs,
     Jobs,
+    Refs,
+    Events,
 }
 
 impl Key {
@@ -54,13 +56,20 @@ impl Key {
             Self::Workflows => "workflows",
             Self::WorkflowRefs => "workflowRefs",
             Self::Jobs => "jobs",
+            Self::Refs => "refs",
+            Self::Events => "events",
         }
     }
 
     pub fn needs_job(self) -> bool {
         matches!(
             self,
-            Self::Repositories | Self::Workflows | Self::WorkflowRefs | Self::Jobs
+            Self::Repositories
+                | Self::Workflows
+                | Self::WorkflowRefs
+                | Self::Jobs
+                | Self::Refs
+                | Self::Events
         )
     }
 }
@@ -95,6 +104,8 @@ impl Matcher {
             (Key::Workflows, spec.workflows),
             (Key::WorkflowRefs, spec.workflow_refs),
             (Key::Jobs, spec.jobs),
+            (Key::Refs, spec.refs),
+            (Key::Events, spec.events),
         ];
         for (key, patterns) in texts
             .into_iter()
@@ -201,7 +212,7 @@ fn never_matches(key: Key, pattern: &str) -> Option<&'static str> {
         Key::ScaleSets if pattern.contains('_') => {
             Some("ARC's chart turns each `_` of a scale set's name into `-`")
         }
-        Key::WorkflowRefs if !can_be_ref(pattern) => {
+        Key::WorkflowRefs | Key::Refs if !can_be_ref(pattern) => {
             Some("a ref is written in full: refs/heads/main")
         }
         Key::Workflows if pattern.contains('/') => {

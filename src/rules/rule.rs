@@ -5,7 +5,8 @@ use std::{ops::Deref, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Action, Cache, Condition, Headroom, Key, Matcher, Mode, OnFailure, Placement, Validations,
+    Action, Cache, Condition, Equipment, Headroom, Key, Matcher, Mode, OnFailure, Placement,
+    Validations,
 };
 use crate::{
     expression::{Expression, Variable},
@@ -59,6 +60,7 @@ pub struct Definition {
     pub validations: Option<Box<Validations>>,
     pub caches: Vec<Cache>,
     pub headroom: Option<Box<Headroom>>,
+    pub equipment: Equipment,
     /// `None` leaves the matter to other rules.
     pub placement: Option<Placement>,
     pub mode: Mode,
@@ -135,6 +137,7 @@ impl Definition {
             validations: None,
             caches: Vec::new(),
             headroom: None,
+            equipment: Equipment::default(),
             placement: None,
             mode: Mode::Enforce,
             on_error: OnFailure::Deny,
@@ -181,6 +184,13 @@ impl Definition {
 
     pub fn denies(&self) -> bool {
         matches!(self.actions.first(), Some(Action::Deny(_)))
+    }
+
+    pub fn only_equips(&self) -> bool {
+        !self.equipment.is_empty()
+            && self.actions.is_empty()
+            && self.validations.is_none()
+            && self.placement.is_none()
     }
 
     pub fn only_validates(&self) -> bool {

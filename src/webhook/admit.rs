@@ -131,6 +131,9 @@ impl Admitter {
             .as_ref()
             .map(|sizes| sizes.of(namespace))
             .unwrap_or_default();
+        let reports = (self.views.features.reports.as_ref())
+            .filter(|_| Kind::of(pod) == Some(Kind::Runner))
+            .and_then(|it| it.endpoint(namespace));
         let mut waited = Duration::ZERO;
         loop {
             let context = self.views.context.as_ref().map(Watched::view);
@@ -139,6 +142,7 @@ impl Admitter {
                 loans: loans.as_ref(),
                 require_match: self.settings.require_match,
                 headroom: may_gate,
+                reports: reports.as_ref(),
                 is_node_reserved,
                 sizes: &sizes,
                 effort,
@@ -313,7 +317,14 @@ impl Admitter {
     /// they hold more than `so_far`, or once, with the final reasons, when time has run out.
     async fn wait_for_more(&self, so_far: &Facts, wait: Wait<'_>, until: Instant) -> Option<Facts> {
         let kind = Kind::of(wait.pod);
-        let topics = [Topic::RunnersNode, Topic::Job, Topic::WorkflowPod].into_iter();
+        let topics = [
+            Topic::RunnersNode,
+            Topic::Job,
+            Topic::JobName,
+            Topic::JobReport,
+            Topic::WorkflowPod,
+        ]
+        .into_iter();
         let lacking = topics.filter(|&topic| {
             so_far.gap(topic).is_some() && (topic != Topic::WorkflowPod || kind == Some(Kind::Step))
         });

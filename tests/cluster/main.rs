@@ -24,5 +24,6 @@ mod placement;
 mod policies;
 mod reload;
 mod reporting;
+mod reports;
 mod stored;
 mod tenants;

@@ -20,7 +20,7 @@ use crate::{
 /// On a pod with no runner, the first is skipped and the second fails.
 const RULES: &str = "
 rules:
-- {name: skipped, match: {repositories: acme/*}, mutate: {patchStrategicMerge: {spec: {hostname: a}}}}
+- {name: skipped, onMissing: skip, match: {repositories: acme/*}, mutate: {patchStrategicMerge: {spec: {hostname: a}}}}
 - {name: failing, mutate: {patchesJson6902: [{op: remove, path: /spec/subdomain}]}}
 ";
 

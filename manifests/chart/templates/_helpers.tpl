@@ -53,7 +53,7 @@ annotations:
 
 {{/* Whether a controller is on, so that the replicas elect a leader. */}}
 {{- define "podtailor.hasLeader" -}}
-{{ if or .Values.headroom.enabled .Values.caches.enabled .Values.busyRunners.enabled }}true{{ end }}
+{{ if or .Values.headroom.enabled .Values.caches.enabled .Values.busyRunners.enabled .Values.reports.enabled }}true{{ end }}
 {{- end }}
 
 {{/* OpenShift gives each namespace a range of user ids, and refuses a pod that names another. */}}

@@ -5,7 +5,7 @@
 {{- end }}
 
 {{- if and (include "podtailor.hasLeader" .) (not .Values.runnerNamespaces) }}
-{{- fail "headroom, caches and busyRunners work only in runnerNamespaces: list the namespaces of your runners there" }}
+{{- fail "headroom, caches, busyRunners and reports work only in runnerNamespaces: list the namespaces of your runners there" }}
 {{- end }}
 
 {{- if .Values.networkPolicy.enabled }}

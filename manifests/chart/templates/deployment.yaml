@@ -23,7 +23,6 @@ spec:
       serviceAccountName: podtailor
       # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
       enableServiceLinks: false
-      # Shutting down takes up to 20 s: 5 for the endpoints to follow, and 15 to drain.
       # The shutdown delay, and then the longest that an admission can wait.
       terminationGracePeriodSeconds: 40
       {{- if .Values.hostNetwork }}
@@ -93,6 +92,10 @@ spec:
             {{- if .Values.busyRunners.enabled }}
             - --busy-runners
             {{- end }}
+            {{- if .Values.reports.enabled }}
+            - --reports
+            - --reports-listen={{ .Values.listenAddress }}:{{ .Values.reports.port }}
+            {{- end }}
             {{- if .Values.history.enabled }}
             - --history
             {{- end }}
@@ -113,6 +116,9 @@ spec:
           ports:
             - {name: https, containerPort: {{ .Values.port }}}
             - {name: admin, containerPort: {{ .Values.adminPort }}}
+            {{- if .Values.reports.enabled }}
+            - {name: reports, containerPort: {{ .Values.reports.port }}}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2

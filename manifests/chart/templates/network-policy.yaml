@@ -22,10 +22,23 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-  # podtailor connects only to the API server, and by its address, so it needs no DNS.
+    {{- if .Values.reports.enabled }}
+    - ports: [{port: {{ .Values.reports.port }}}]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson .Values.runnerNamespaces }}}
+    {{- end }}
+  # podtailor connects only to the API server and its observer, and by their addresses, so it needs no DNS.
   egress:
     - ports:
         {{- range .Values.networkPolicy.apiServerPorts }}
         - port: {{ . }}
         {{- end }}
+    {{- if and .Values.reports.enabled .Values.history.enabled }}
+    - ports: [{port: {{ .Values.adminPort }}}]
+      to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: podtailor, app.kubernetes.io/component: observer}
+    {{- end }}
 {{- end }}

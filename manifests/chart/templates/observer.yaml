@@ -98,7 +98,7 @@ spec:
           configMap: {name: podtailor-kubelet-ca}
         {{- end }}
 ---
-# For Prometheus. It does not lead to the port for queries.
+# For Prometheus, and for the peak in a job's report. It does not lead to the port for queries.
 apiVersion: v1
 kind: Service
 metadata:

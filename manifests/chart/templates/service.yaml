@@ -10,3 +10,6 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
     - {name: admin, port: 8080, targetPort: admin}
+    {{- if .Values.reports.enabled }}
+    - {name: reports, port: {{ .Values.reports.port }}, targetPort: reports}
+    {{- end }}

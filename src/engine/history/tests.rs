@@ -130,7 +130,7 @@ impl Case {
             admission: Some(note.admission.into()),
             ..Record::default()
         };
-        record.set_facts(&self.job);
+        record.set_facts(self.job.clone());
         replay(now, &record, note.inputs.as_ref())
     }
 

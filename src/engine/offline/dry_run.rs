@@ -43,6 +43,10 @@ static SAMPLES: LazyLock<Vec<Scenario>> = LazyLock::new(|| {
             workflow_ref: "refs/heads/main".to_owned(),
             name: "test".to_owned(),
             run_id: 1,
+            git_ref: Some("refs/heads/main".to_owned()),
+            event: Some("push".to_owned()),
+            attempt: Some(1),
+            actor: Some("example".to_owned()),
         };
         let given = Given {
             objects: Vec::from_iter(scenario::built_in("runner")),
@@ -187,9 +191,12 @@ fn fails_always(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Option
 
 /// A sample's job and scale set are like any other's. Its variables, images and runner are not.
 fn is_typical(variables: &[Variable]) -> bool {
-    variables
-        .iter()
-        .all(|variable| matches!(variable, Variable::Job | Variable::ScaleSet))
+    variables.iter().all(|variable| {
+        matches!(
+            variable,
+            Variable::Job | Variable::JobName | Variable::JobReport | Variable::ScaleSet
+        )
+    })
 }
 
 /// The cause, and whether it is sure to hold for every pod.

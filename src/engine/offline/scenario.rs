@@ -10,6 +10,7 @@ use crate::{
         context,
         facts::{Fact, Facts, Identity, Job, Node, Runner, WorkflowPod},
         pod::{self, Kind},
+        report::Endpoint,
         sizing::Sizes,
     },
     rules::RuleSet,
@@ -135,12 +136,13 @@ impl Scenario {
     }
 
     pub fn decide<'r>(&self, rules: &'r RuleSet, require_match: bool) -> Ruling<'r> {
-        let loans = Loans::new();
+        let (loans, reports) = (Loans::new(), Endpoint::default());
         let admission = Admission {
             user_info: &self.user_info,
             loans: Some(&loans),
             require_match,
             headroom: true,
+            reports: Some(&reports),
             explain: true,
             context: &self.context,
             sizes: &self.sizes,
@@ -197,31 +199,20 @@ impl Given {
                 "no workflow pod or env was given for this step",
             ),
             node,
+            is_final: true,
         })
     }
 
     fn job_over(&self, reported: Option<Job>) -> Option<Job> {
-        let Some(reported) = reported else {
-            return (self.job != Job::default()).then(|| self.job.clone());
-        };
-        let pick = |given: &String, reported| {
-            if given.is_empty() {
-                reported
-            } else {
-                given.clone()
+        let mut job = self.job.over(&reported.unwrap_or_default());
+        // A report has all four.
+        if job.git_ref.is_some() || job.event.is_some() {
+            for field in [&mut job.git_ref, &mut job.event, &mut job.actor] {
+                field.get_or_insert_default();
             }
-        };
-        Some(Job {
-            repository: pick(&self.job.repository, reported.repository),
-            workflow: pick(&self.job.workflow, reported.workflow),
-            workflow_ref: pick(&self.job.workflow_ref, reported.workflow_ref),
-            name: pick(&self.job.name, reported.name),
-            run_id: if self.job.run_id == 0 {
-                reported.run_id
-            } else {
-                self.job.run_id
-            },
-        })
+            job.attempt.get_or_insert(1);
+        }
+        (job != Job::default()).then_some(job)
     }
 
     /// Fills in what every real runner has.

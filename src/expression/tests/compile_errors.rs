@@ -42,7 +42,7 @@ fn a_misspelt_name_is_a_load_error_with_a_suggestion() {
         (
             "job.?zzz",
             "`job` has no field `zzz`",
-            "its fields are repository, workflow, workflowRef, name, runId, isPullRequest",
+            "its fields are repository, workflow, workflowRef, name, runId, isPullRequest, ref, event, attempt, actor",
         ),
         (
             "labelvalue('a')",

@@ -19,8 +19,9 @@ mod usage;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use axum::{Router, extract::Path, routing::get};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::database::{Database, backup};
 use self::{
@@ -33,11 +34,11 @@ use crate::{
     cluster::Cluster,
     jobs::Jobs,
     model::{
-        history::Prices,
+        history::{MEASURED_ROUTE, Measured, Prices},
         quantity::Quantity,
         sizing::{Resource, Shard, catalogue::Shards},
     },
-    runtime::Readiness,
+    runtime::{RateLimit, Readiness},
 };
 
 /// Observations that wait for the recorder.
@@ -113,6 +114,7 @@ pub async fn start(
         sizes: sizes_to_publish,
         publish_errors: metrics.publish_errors,
         recorder: observations,
+        prices: options.prices,
     })
 }
 
@@ -122,9 +124,31 @@ pub struct Learning {
     pub sizes: watch::Receiver<Option<Shards>>,
     pub publish_errors: Counter,
     recorder: mpsc::Sender<Observation>,
+    prices: Option<Prices>,
 }
 
 impl Learning {
+    /// For the replicas' reports. A runner's uid is known only to those who can read that pod.
+    pub fn routes(&self) -> Router {
+        let (recorder, prices, turn) = (
+            self.recorder.clone(),
+            self.prices,
+            Arc::new(RateLimit::new(200, 200)),
+        );
+        let measured = move |Path(uid)| async move {
+            let (question, answer) = oneshot::channel();
+            turn.acquire().await;
+            drop(recorder.send(Observation::Asked(uid, question)).await);
+            let measured = answer.await.ok().flatten().map(|record| Measured {
+                peak: record.usage.map(|it| it.peak),
+                is_partial: record.is_usage_partial,
+                prices,
+            });
+            serde_json::json!(measured).to_string()
+        };
+        Router::new().route(&format!("{MEASURED_ROUTE}/{{uid}}"), get(measured))
+    }
+
     /// Tells the observer which sizes are published already. Until then it offers none.
     pub async fn adopt(self, published: Vec<Arc<Shard>>) {
         drop(self.recorder.send(Observation::Published(published)).await);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::{pod, reservation::State},
+    model::{pod, report, reservation::State},
     text::json::Json,
 };
 
@@ -18,6 +18,7 @@ pub struct Runner {
     pub scale_set: Option<String>,
     pub node: Option<String>,
     pub has_reservation: bool,
+    pub has_reports: bool,
     /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
     pod: Box<str>,
 }
@@ -36,6 +37,15 @@ impl Runner {
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]});
         pod::remove_apply_records(&mut slim);
         remove_credentials(&mut slim, name);
+        if let Some(annotations) = slim.pointer_mut("/metadata/annotations") {
+            for bulky in [
+                report::SCRIPT_ANNOTATION,
+                report::CA_ANNOTATION,
+                report::JOB_ANNOTATION,
+            ] {
+                annotations.unset(bulky);
+            }
+        }
         let owned = |value: &Value| {
             value
                 .as_str()
@@ -49,6 +59,7 @@ impl Runner {
             scale_set: owned(&metadata["labels"][pod::SCALE_SET_LABEL]),
             node: owned(&pod["spec"]["nodeName"]),
             has_reservation: State::of(pod).is_some_and(State::is_reserved),
+            has_reports: metadata["annotations"][report::SCRIPT_ANNOTATION].is_string(),
             pod: slim.to_string().into(),
         }
     }
@@ -63,6 +74,7 @@ fn remove_credentials(pod: &mut Value, runner: &str) {
     let is_legacy = pod["metadata"]["labels"][LEGACY_RUNNER_LABEL].is_string();
     let holds_credentials = |volume: &Value| {
         pod::is_token_volume(volume["name"].text())
+            || volume["name"] == report::VOLUME
             || volume["secret"]["secretName"] == runner
             || volume["projected"]["sources"]
                 .items()

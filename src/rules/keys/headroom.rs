@@ -6,16 +6,11 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity as QuantityText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::before_job::{self, unknown_variable};
 use crate::{
-    expression::Variable,
-    model::{
-        names,
-        pod::{self, Kind},
-        quantity::Quantity,
-        resource_list::Size,
-    },
+    model::{names, pod, quantity::Quantity, resource_list::Size},
     patch::merge::Patch,
-    rules::{Action, Condition, Definition, Key, Placement},
+    rules::{Action, Definition, Placement},
     text::{
         diagnostic::{Diagnostic, Diagnostics},
         yaml::{Node, Trail},
@@ -190,37 +185,8 @@ fn check_metadata(metadata: &Metadata, at: &Trail<'_>, diagnostics: &mut Diagnos
     }
 }
 
-/// The rule must come out the same for a runner as it later does for that runner's workflow pod.
 fn check_rule(rule: &Definition, node: &Node, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
-    if !rule.matches.takes(Kind::Workflow) || rule.matches.takes(Kind::Runner) {
-        let diagnostic = Diagnostic::error(
-            &at.key("match").key("pods"),
-            "a rule with headroom is for workflow pods",
-        );
-        diagnostics
-            .push(diagnostic.advise(
-                "remove `pods`; podtailor gates the runners without `runner` being listed",
-            ));
-    }
-    for (section, condition) in rule.conditions() {
-        if !matches!(
-            condition,
-            Condition::Pods(_)
-                | Condition::RunnerSelector(_)
-                | Condition::Text(Key::Namespaces | Key::ScaleSets, _)
-        ) {
-            let diagnostic = Diagnostic::error(&at.key(section).key(condition.key()), UNKNOWN_YET);
-            diagnostics.push(diagnostic.at_key().advise(
-                "a rule with headroom matches by namespaces, scaleSets and runnerSelector",
-            ));
-        }
-    }
-    for (index, precondition) in rule.preconditions.iter().enumerate() {
-        if let Some(help) = unknown_variable(precondition.variables()) {
-            let at = at.key("preconditions");
-            diagnostics.push(Diagnostic::error(&at.index(index), UNKNOWN_YET).help(help));
-        }
-    }
+    before_job::check("headroom", UNKNOWN_YET, rule, at, diagnostics);
     if rule.placement != Some(Placement::SameNode) {
         let diagnostic = Diagnostic::error(
             &at.key("placement"),
@@ -237,16 +203,6 @@ fn check_rule(rule: &Definition, node: &Node, at: &Trail<'_>, diagnostics: &mut 
             .at_key(),
         );
     }
-}
-
-/// What to say of the first of `variables` that is not known before the job.
-fn unknown_variable(variables: &[Variable]) -> Option<String> {
-    let is_known = |variable: &&Variable| matches!(variable, Variable::Runner | Variable::ScaleSet);
-    let unknown = variables.iter().find(|variable| !is_known(variable))?;
-    Some(format!(
-        "it reads `{}`; with headroom, only `runner` and `scaleSet` can be read here",
-        unknown.name()
-    ))
 }
 
 /// What the rule's actions do to [`CONSTRAINTS`] must be known before there is a workflow pod.
@@ -267,7 +223,8 @@ fn check_constraints(rule: &Definition, at: &Trail<'_>, diagnostics: &mut Diagno
                 }
                 for field in CONSTRAINTS {
                     let variables = patch.at(&["spec", field]).map(Patch::variables);
-                    if let Some(help) = unknown_variable(&variables.unwrap_or_default()) {
+                    if let Some(help) = unknown_variable("headroom", &variables.unwrap_or_default())
+                    {
                         // Stored rules may compute their class from the job, and must still load.
                         let diagnostic = match field {
                             "runtimeClassName" => {
@@ -283,7 +240,7 @@ fn check_constraints(rule: &Definition, at: &Trail<'_>, diagnostics: &mut Diagno
                 let at = at.key("patchesJson6902");
                 for (index, variables) in patch.on_spec_fields(&CONSTRAINTS) {
                     let help = match variables {
-                        Some(variables) => unknown_variable(&variables),
+                        Some(variables) => unknown_variable("headroom", &variables),
                         None => Some("this operation depends on what the workflow pod holds; use patchStrategicMerge".to_owned()),
                     };
                     if help.is_some() {

@@ -58,7 +58,7 @@ impl Sizing {
             .key
             .and_then(|text| Phrase::compile(text, compiler, &at.key("key")));
         if key.is_none() {
-            compiler.note(&[Variable::Job], at);
+            compiler.note(&[Variable::Job, Variable::JobName], at);
         }
         let diagnostics = &mut *compiler.diagnostics;
         if !matches.takes(Kind::Workflow) {

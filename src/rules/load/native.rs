@@ -16,8 +16,8 @@ use crate::{
         schema::{Dialect, Reader, Shape},
     },
     rules::{
-        Action, Condition, Definition, Fingerprint, Headroom, Inherit, Matcher, Phrase, Sizing,
-        Validations, keys::caches,
+        Action, Condition, Definition, Equipment, Fingerprint, Headroom, Inherit, Matcher, Phrase,
+        Sizing, Validations, keys::caches,
     },
     text::{
         diagnostic::{Diagnostic, Diagnostics},
@@ -65,8 +65,10 @@ pub fn compile(
     rule.actions = changes(&mut spec, &rule, node, &mut compiler, at);
     rule.required = Variable::ALL
         .into_iter()
+        .chain(Variable::PARTS_OF_JOB)
         .filter(|one| compiler.variables.contains(one))
         .collect();
+    rule.equipment = Equipment::compile(&spec, &rule, at, compiler.diagnostics);
     rule.fingerprint = Fingerprint::of(&node.to_json());
     rule.placement = spec.placement;
     rule.description = spec.description;

@@ -60,6 +60,10 @@ pub struct RuleSpec {
     #[serde(default)]
     pub validations: Vec<crate::rules::keys::validation::Spec>,
     pub sizing: Option<crate::rules::keys::sizing::Spec>,
+    /// Say in the job's own log what it got, and why the cluster failed it.
+    pub report: Option<bool>,
+    /// Delete a pod that for this long cannot pull an image, or lacks a Secret or ConfigMap. Such as `90s`.
+    pub give_up_after: Option<String>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,
@@ -101,6 +105,10 @@ pub struct MatchSpec {
     pub workflow_refs: Option<OneOrMany<String>>,
     /// The job's display name.
     pub jobs: Option<OneOrMany<String>>,
+    /// The ref that the run is for. It needs the runner's report.
+    pub refs: Option<OneOrMany<String>>,
+    /// Such as `push`. It needs the runner's report.
+    pub events: Option<OneOrMany<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]

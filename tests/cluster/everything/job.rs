@@ -5,7 +5,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::world::{NAMESPACES, SCALE_SETS, TENANT, World};
-use crate::harness::{Runner, eventually, replace_claims, until};
+use crate::{
+    harness::{Runner, eventually, replace_claims, until},
+    reports::Caller,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
@@ -68,8 +71,34 @@ impl Job {
             created.unwrap_or_else(|refusal| panic!("{self:?}: {refusal}"));
             self.run_workflow_pod(world, &runner).await;
         }
+        self.check_report(world, &runner).await;
         let _calm = world.calm.read().await;
         runner.finish().await;
+    }
+
+    async fn check_report(&self, world: &World, runner: &Runner) {
+        let words = match self.ending {
+            Ending::Finished => "\"error\":null",
+            Ending::OomKilled => "was killed",
+            Ending::Denied => "that image is forbidden",
+        };
+        eventually(
+            &format!("the report of {} says {words}", self.name),
+            async || {
+                let _calm = world.calm.read().await;
+                let address = world.podtailor.serving()[0].reports_address;
+                let report = Caller::of(&world.cluster, runner, address)
+                    .await
+                    .post("completed", &json!({}))
+                    .await;
+                report
+                    .clone()
+                    .ok()
+                    .filter(|it| it.contains(words))
+                    .ok_or(report)
+            },
+        )
+        .await;
     }
 
     async fn start_runner(&self, world: &World) -> Runner {

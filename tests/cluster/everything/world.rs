@@ -18,6 +18,7 @@ const RULES: &str = "
 rules:
 - name: cache
   caches: [{name: build, mountPath: /cache, size: 1Gi, storageClassName: static, coolDown: 0s, maxVolumes: 8, spare: 2}]
+- {name: report, report: true, giveUpAfter: 1m}
 - name: learnt
   sizing: {max: {cpu: 16, memory: 64Gi}}
 - name: images
@@ -64,7 +65,7 @@ impl World {
         }
         let on = json!({"enabled": true});
         let values = json!({
-            "headroom": on, "caches": on, "busyRunners": on, "history": on,
+            "headroom": on, "caches": on, "busyRunners": on, "history": on, "reports": on,
             "runnerNamespaces": NAMESPACES, "rulesNamespaces": [TENANT],
         });
         let podtailor = Podtailor::setup()

@@ -20,6 +20,8 @@ pub struct Replica {
     pub address: SocketAddr,
     /// Its `--admin-listen`.
     pub admin_address: SocketAddr,
+    /// Its `--reports-listen`.
+    pub reports_address: SocketAddr,
     /// Its `HOSTNAME`, which stands for its pod's name.
     pub name: String,
     process: Mutex<Child>,
@@ -36,7 +38,7 @@ impl Replica {
         kubeconfig: &Path,
         endpoints: Endpoints,
     ) -> Self {
-        let [address, admin_address] = [(); 2].map(|()| unused_address());
+        let [address, admin_address, reports_address] = [(); 3].map(|()| unused_address());
         let log = kubeconfig.with_file_name(format!("{name}.log"));
         let output = File::create(&log).unwrap();
         // setpriv becomes podtailor, and has it killed if the tests are.
@@ -46,6 +48,7 @@ impl Replica {
             .args(args)
             .arg(format!("--listen={address}"))
             .arg(format!("--admin-listen={admin_address}"))
+            .arg(format!("--reports-listen={reports_address}"))
             .env("KUBECONFIG", kubeconfig)
             .env("HOSTNAME", &name)
             .stdin(Stdio::null())
@@ -58,6 +61,7 @@ impl Replica {
         Self {
             address,
             admin_address,
+            reports_address,
             name,
             process: Mutex::new(process),
             log,

@@ -100,10 +100,9 @@ async fn every_ending_is_explained_and_sizes_are_learnt_from_the_kubelet() {
             let request = pod["spec"]["containers"][0]["resources"]["requests"]["memory"]
                 .as_str()
                 .unwrap();
-            let request: u64 = request.strip_suffix("Mi").unwrap().parse().unwrap();
-            assert!(
-                (held + 1..held * 2).contains(&request),
-                "{job} holds {held}Mi and requests {request}Mi"
+            assert_eq!(
+                request, "410Mi",
+                "the first step down from 512Mi, for {held}Mi"
             );
         }
         let sizes = ask(cluster, &["sizes"]).await.unwrap();

@@ -45,6 +45,8 @@ pub fn runner(name: &str, uid: &str, job: Size, since: Instant) -> RunnerPod {
         reserved: job,
         reserved_limits: Size::default(),
         has_hooks: true,
+        report: None,
+        give_up_after: None,
         share: size("cpu=500m"),
         protections: Vec::new(),
         volume_claims: vec![format!("{name}-work")],

@@ -14,7 +14,7 @@ use std::{
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     task::block_in_place,
     time::{MissedTickBehavior, interval},
 };
@@ -32,7 +32,7 @@ use crate::{
     cluster::store::Key,
     jobs::{Assignment, RunnerPod, Sighting},
     model::{
-        history::{self, Hours},
+        history::{self, Hours, Record},
         pod::{self, Kind},
         sizing::{
             Amounts, Shard,
@@ -69,6 +69,8 @@ pub enum Observation {
         samples: Vec<(Key, Sample)>,
         problem: Option<String>,
     },
+    /// A question about the job of the runner with this uid.
+    Asked(String, oneshot::Sender<Option<Record>>),
     /// The sizes that the ConfigMaps held at the start.
     Published(Vec<Arc<Shard>>),
 }
@@ -215,6 +217,15 @@ impl Recorder {
                 }
                 self.is_state_stored &= problem == self.usage_problem;
                 self.usage_problem = problem;
+            }
+            Observation::Asked(uid, answer) => {
+                let running = self
+                    .running
+                    .values()
+                    .map(|job| &job.record)
+                    .find(|it| it.id == uid)
+                    .cloned();
+                drop(answer.send(running.or_else(|| self.database.record(&uid).ok())));
             }
             Observation::Published(shards) => self.catalogue.adopt(&shards),
         }

@@ -119,7 +119,7 @@ impl Lookup {
     pub fn awaits(&self) -> &'static [Topic] {
         match self {
             Self::RunnerPod(_) => &[Topic::Runner],
-            Self::EphemeralRunner(_) => &[Topic::Runner, Topic::Job],
+            Self::EphemeralRunner(_) => &[Topic::Runner, Topic::Job, Topic::JobName],
             Self::Namespace(_) | Self::ConfigMap { .. } => &[],
         }
     }

@@ -49,6 +49,11 @@ impl Database {
         }
         let (prices, mut rows) = (self.prices()?, Vec::from_iter(bill.rows.into_values()));
         for row in &mut rows {
+            // Nothing says how busy a GPU was, and no other pod can use it meanwhile.
+            row.used = row.used.map(|used| Hours {
+                gpu_hours: row.requested.gpu_hours,
+                ..used
+            });
             row.cost = prices
                 .map(|it| it.cost(row.requested) + it.cost(row.idle_headroom.unwrap_or_default()));
         }
@@ -164,8 +169,7 @@ fn add_job(row: &mut UsageRow, job: &Row<'_>) -> Result<(), Error> {
     if job.get::<_, Option<f64>>(11)?.is_some() {
         row.measured_jobs += 1;
         row.partly_measured_jobs += job.get::<_, Option<u32>>(15)?.unwrap_or_default();
-        // Nothing says how busy a GPU was, and no other pod can use it meanwhile.
-        *row.used.get_or_insert_default() += Hours::from_seconds(held(10)?, held(11)?, held(9)?);
+        *row.used.get_or_insert_default() += Hours::from_seconds(held(10)?, held(11)?, 0.0);
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use rusqlite::{Transaction, named_params, params};
+use rusqlite::{Connection, Transaction, named_params, params};
 use serde_json::value::RawValue;
 
 use super::{Database, Error, column, jobs::OF_RUNNER, parts::Blanks};
@@ -39,6 +39,10 @@ impl Database {
         texts
             .map(|text| Ok(serde_json::from_str(&text?)?))
             .collect()
+    }
+
+    pub fn record(&self, id: &str) -> Result<Record, Error> {
+        record(&self.0, id)
     }
 
     pub fn observed_until(&self) -> Result<Option<Timestamp>, Error> {
@@ -117,9 +121,7 @@ impl Batch<'_> {
 
     /// The stored record, with its admission.
     pub fn record(&self, id: &str) -> Result<Record, Error> {
-        let mut select = self.0.prepare_cached("SELECT * FROM jobs WHERE id = ?")?;
-        let entry = select.query_row([id], |row| Ok(super::jobs::entry(&self.0, row, false)))??;
-        Ok(entry.record)
+        record(&self.0, id)
     }
 
     pub fn add_idle_headroom(
@@ -156,4 +158,10 @@ impl Batch<'_> {
     pub fn commit(self) -> Result<(), Error> {
         Ok(self.0.commit()?)
     }
+}
+
+fn record(connection: &Connection, id: &str) -> Result<Record, Error> {
+    let mut select = connection.prepare_cached("SELECT * FROM jobs WHERE id = ?")?;
+    let entry = select.query_row([id], |row| Ok(super::jobs::entry(connection, row, false)))??;
+    Ok(entry.record)
 }

@@ -10,8 +10,9 @@ use crate::{
         objects::{NoPod, Noted},
         usage::Sample,
     },
-    jobs::{Assignment, Course, End, HookPod, RunnerPod, SETTLING_TIME, Sighting},
+    jobs::{Course, End, HookPod, RunnerPod, SETTLING_TIME, Sighting},
     model::{
+        facts,
         history::{
             self, Admitted, Failure, Hours, Inputs, Note, Record, Resources, STORED_WITHIN_SECONDS,
             seconds_between,
@@ -92,12 +93,16 @@ impl Job {
                 self.see_step(pod, *is_gone, now)
             }
             Sighting::Pod { pod, .. } => self.see_workflow_pod(pod, note, now),
-            Sighting::Assigned(assignment) => self.assign(assignment),
+            Sighting::Assigned(it) => self.assign(&it.scale_set, it.work.as_deref()),
         }
         self.course.see(sighting);
     }
 
     fn see_runner(&mut self, runner: &RunnerPod) {
+        self.assign(
+            runner.facts.scale_set.as_deref().unwrap_or_default(),
+            runner.report.as_deref(),
+        );
         let (record, status) = (&mut self.record, &runner.pod.status);
         record.waits.capacity = seconds_between(status.created_at, status.scheduled_at);
         if self.runner.is_some_and(|it| it.1.is_some()) {
@@ -107,9 +112,6 @@ impl Job {
         self.runner = Some(Holding(Resources::of(&pod), status.scheduled_at));
         for (key, value) in history::own_labels(&pod) {
             record.labels.entry(key).or_insert(value);
-        }
-        if record.scale_set.is_empty() {
-            record.scale_set = runner.facts.scale_set.clone().unwrap_or_default();
         }
         if record.pod.is_empty() {
             (record.scheduled_at, record.started_at) =
@@ -197,18 +199,18 @@ impl Job {
             (record.admitted_at, record.waits.facts) = (note.admitted_at, note.waited);
             record.sizing = note.sizing.map(Box::new);
             (self.admission, self.inputs) = (Some(note.admission.into()), note.inputs);
-            self.assign(&Assignment {
-                scale_set: note.scale_set.unwrap_or_default(),
-                work: note.job.map(Into::into),
-            });
+            self.assign(&note.scale_set.unwrap_or_default(), note.job.as_ref());
         }
     }
 
-    fn assign(&mut self, assignment: &Assignment) {
+    /// Adds what the record lacks. Of two sources that disagree, the first stands.
+    fn assign(&mut self, scale_set: &str, work: Option<&facts::Job>) {
         if self.record.scale_set.is_empty() {
-            self.record.scale_set.clone_from(&assignment.scale_set);
+            scale_set.clone_into(&mut self.record.scale_set);
         }
-        if let Some(job) = (assignment.work.as_ref()).filter(|_| self.record.repository.is_empty())
+        let known = self.record.facts();
+        if let Some(job) =
+            work.and_then(|work| known.map_or(Some(work.clone()), |known| known.with(work)))
         {
             self.record.set_facts(job);
         }

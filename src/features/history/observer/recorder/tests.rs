@@ -64,6 +64,7 @@ impl Observer {
         let assignment = Some(Arc::new(Assignment {
             scale_set: "small".into(),
             work: Some(job().into()),
+            since: Instant::now(),
         }));
         let sighting = Sighting::Pod {
             failure: pod.status.failure.clone(),
