@@ -23,7 +23,7 @@ mod select;
 pub mod step_job;
 mod subject;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod validate;
 
 use std::{
@@ -35,7 +35,7 @@ use serde_json::Value;
 
 use self::{
     accounts::Accounts,
-    actions::{caches, equipment, headroom, ownership, sizing},
+    actions::{caches, equipment, fast_start, headroom, ownership, sizing},
     journal::Journal,
     subject::Subject,
 };
@@ -48,7 +48,7 @@ pub use self::{
 use crate::{
     model::{
         context::{Context, Given},
-        facts::{Facts, Identity, Topic},
+        facts::{Facts, Gap, Identity, Topic},
         pod::Kind,
         report::Endpoint,
         sizing::{Decision, Sizes},
@@ -76,6 +76,8 @@ pub struct Admission<'a> {
     pub headroom: bool,
     /// Where a runner of this namespace can report, if it can.
     pub reports: Option<&'a Endpoint>,
+    /// For a runner: the stores of externals that its namespace's runners use, if that is known.
+    pub stores_in_use: Option<&'a [String]>,
     /// Whether placeholders may hold capacity on the node that the pod arrived pinned to.
     pub is_node_reserved: bool,
     /// Also report the rules that did not match, and why not.
@@ -114,6 +116,7 @@ impl<'a> Admission<'a> {
             require_match: false,
             headroom: false,
             reports: None,
+            stores_in_use: None,
             is_node_reserved: false,
             explain: false,
             context: &*NO_CONTEXT,
@@ -262,6 +265,17 @@ fn stages<'r>(
     if journal.denial.is_some() {
         return Ok(journal.close(None));
     }
+    // Without its runner's store, a job could be left with links that lead nowhere.
+    let lacks_runner = subject.kind == Some(Kind::Workflow)
+        && subject.facts.gap(Topic::Runner) == Some(Gap::Pending);
+    if lacks_runner
+        && rules
+            .all()
+            .iter()
+            .any(|rule| rule.equipment.fast_start.is_some())
+    {
+        return Err(Need::Fact(Topic::Runner));
+    }
     let Some(mut pod) = apply_rules::all(selected.rules, subject, &mut journal, accounts) else {
         return Ok(journal.close(None));
     };
@@ -275,9 +289,10 @@ fn stages<'r>(
         return Ok(journal.close(None));
     }
     caches::attach_claims(&mut pod, subject, &mut journal, accounts)?;
+    let mut wanted_start = None;
     match subject.kind {
         Some(Kind::Runner) => {
-            equipment::give(rules, &mut pod, subject, &mut journal, accounts);
+            wanted_start = equipment::give(rules, &mut pod, subject, &mut journal, accounts);
             headroom::gate(rules, &mut pod, subject, &mut journal, accounts);
         }
         Some(Kind::Workflow) => headroom::hand_over(&mut pod, subject, &mut journal),
@@ -286,6 +301,17 @@ fn stages<'r>(
     headroom::unpin(&mut pod, subject, &mut journal);
     ownership::tie_to_runner(&mut pod, subject);
     validate::pod(&pod, &selected.undecided, subject, &mut journal, accounts)?;
+    // After the validations, which would refuse a job for a hostPath or an image that its author never chose.
+    let started_fast = match (subject.kind, wanted_start) {
+        (_, Some(mode)) => fast_start::equip(mode, &mut pod, subject),
+        (Some(Kind::Workflow), _) => fast_start::follow(&mut pod, subject),
+        _ => Ok(()),
+    };
+    if let Err(reason) = started_fast {
+        journal.warn(format!(
+            "the job is left to copy the runner's externals: {reason}"
+        ));
+    }
     if pod == *admission.pod {
         return Ok(journal.close(None));
     }

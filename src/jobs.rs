@@ -12,7 +12,7 @@ mod obstacles;
 mod pod;
 mod runner_pod;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
@@ -137,6 +137,17 @@ impl Jobs {
             runner: self.runners.get(namespace, name)?,
             work: self.work(namespace, name).unwrap_or_default(),
         })
+    }
+
+    /// The stores of externals that a namespace's runners use, unless the view may be behind.
+    pub fn stores_in_use(&self, namespace: &str) -> Option<Vec<String>> {
+        let runners = self.runners.in_namespace(namespace);
+        let stores: BTreeSet<_> = runners
+            .values()
+            .filter_map(|it| it.store.as_ref())
+            .collect();
+        self.is_current()
+            .then(|| stores.into_iter().cloned().collect())
     }
 
     pub fn node(&self, name: &str) -> Option<Arc<Node>> {

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod context;
 pub mod digest;
 pub mod facts;
+pub mod fast_start;
 pub mod history;
 pub mod image;
 pub mod names;

@@ -18,6 +18,7 @@ mod report;
 mod runners;
 mod settings;
 mod sources;
+mod start_up;
 mod stranded;
 mod tenants;
 mod trials;
@@ -124,6 +125,7 @@ async fn check_deployment(
     let references = references::check(found, &rules).await;
     of_rules.extend(references.unwrap_or_else(|error| vec![error.into()]));
     report.section("Rules", Ok(of_rules))?;
+    report.section("Start-up", start_up::check(found, &rules).await)?;
     report.section("Sample pods", trials::check(found, &rules).await)
 }
 

@@ -2,6 +2,7 @@
 
 pub mod caches;
 pub mod equipment;
+pub mod fast_start;
 pub mod headroom;
 mod host_ports;
 mod inherit;

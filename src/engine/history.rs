@@ -15,7 +15,7 @@ pub use self::{
     replay::{Difference, Replayed, replay},
     wording::Wording,
 };
-use super::{Admission, Ruling, Status, Verdict};
+use super::{Admission, Ruling, Status, Verdict, actions::fast_start};
 use crate::{
     model::{
         context::Read,
@@ -68,7 +68,8 @@ pub fn note(rules: &RuleSet, admission: Admission<'_>, outcome: &Ruling<'_>) -> 
     };
     // `replay` covers only workflow pods.
     if kind == Kind::Workflow && is_small(admission.pod) {
-        let changes = changes::between(admission.pod, result, outcome);
+        let mut changes = changes::between(admission.pod, result, outcome);
+        changes.retain(|change| !fast_start::is_own(change, result));
         let sizes = changes
             .iter()
             .map(|change| change.path.len() + bytes(&change.value));

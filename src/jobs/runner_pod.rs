@@ -12,7 +12,7 @@ use crate::{
     cluster::store::{Source, Trim},
     model::{
         facts::{Job, Runner},
-        pod,
+        fast_start, pod,
         report::{GIVE_UP_ANNOTATION, JOB_ANNOTATION},
         reservation::{self, GATE, LIMITS_ANNOTATION, PROTECTIONS, State, reserved_size},
         resource_list::Size,
@@ -39,6 +39,8 @@ pub struct RunnerPod {
     /// What it said of its job, before the first step.
     pub report: Option<Arc<Job>>,
     pub give_up_after: Option<Duration>,
+    /// The store of externals on its node that it uses.
+    pub store: Option<String>,
     /// Of its reservation.
     pub state: State,
     pub gates: Gates,
@@ -79,6 +81,7 @@ impl Trim for RunnerPod {
             .iter();
         Some(Self {
             pod: own,
+            store: fast_start::store_of(pod).map(str::to_owned),
             report: annotations[JOB_ANNOTATION]
                 .as_str()
                 .and_then(|text| serde_json::from_str(text).ok()),
@@ -87,7 +90,7 @@ impl Trim for RunnerPod {
                 .parse()
                 .ok()
                 .map(Duration::from_secs),
-            has_hooks: variables.any(|it| it["name"] == "ACTIONS_RUNNER_CONTAINER_HOOKS"),
+            has_hooks: variables.any(|it| it["name"] == pod::HOOKS_VARIABLE),
             facts: Runner::of(pod).into(),
             state,
             gates: match gates {

@@ -18,6 +18,8 @@ pub const HOME_ANNOTATION: &str = "podtailor.dev/runner";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const JOB_CONTAINER: &str = "job";
 pub const RUNNER_CONTAINER: &str = "runner";
+/// ARC sets it on a runner that has the container hooks.
+pub const HOOKS_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOKS";
 pub const WORK_VOLUME: &str = "work";
 pub const TOKEN_MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];

@@ -230,7 +230,6 @@ impl Writes {
     }
 
     /// Each path and its writer, in order.
-    #[cfg(test)]
     pub fn all(&self) -> Vec<(String, usize)> {
         let log = self.0.borrow();
         let entries = log.entries.iter();

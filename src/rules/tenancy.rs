@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use super::{Definition, Loaded};
 use crate::{
-    model::pod::Kind,
+    model::{fast_start::FastStart, pod::Kind},
     text::{
         diagnostic::{Diagnostic, Problem},
         yaml::Trail,
@@ -63,6 +63,15 @@ impl FromStr for Privilege {
     }
 }
 
+fn uses_host(rule: &Definition) -> Option<Diagnostic> {
+    let message = "a tenant's rule may not have `fastStart: node`, so this rule is left out";
+    let refusal = || {
+        Diagnostic::never_works(&Trail::Root, message)
+            .advise("use `fastStart: image`, which needs no hostPath")
+    };
+    (rule.equipment.fast_start == Some(FastStart::Node)).then(refusal)
+}
+
 impl Loaded {
     /// Leaves out each rule of a tenant's that needs more than it `may` do, and returns a problem for
     /// each, which is also added to its own. Call this before the rules are shared.
@@ -72,10 +81,13 @@ impl Loaded {
         for group in groups.filter(|group| group.namespace.as_deref().is_some_and(&is_tenant)) {
             group.rules.retain_mut(|rule| {
                 let mut withheld = Privilege::ALL.into_iter().filter(|it| !may.contains(it));
-                if let Some(privilege) = withheld.find(|it| it.is_used_by(rule)) {
+                let refusal = withheld
+                    .find(|it| it.is_used_by(rule))
+                    .map(Privilege::refusal);
+                if let Some(refusal) = refusal.or_else(|| uses_host(rule)) {
                     let diagnostic = Diagnostic {
                         rule: Some(rule.name.escape_debug().to_string()),
-                        ..privilege.refusal()
+                        ..refusal
                     };
                     left_out.push(Problem::of(&*rule.place, diagnostic));
                     return false;

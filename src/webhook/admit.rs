@@ -18,9 +18,13 @@ use crate::{
     model::{
         budget,
         facts::{Facts, Gap, Identity, Topic},
+        fast_start::FastStart,
         pod::{self, Kind},
+        report::Endpoint,
+        sizing::Sizes,
     },
     reload::{Live, Snapshot},
+    rules::Rule,
     runtime::{Allowance, Share, SlowWork, Turn},
 };
 
@@ -117,23 +121,7 @@ impl Admitter {
         let mut loans = self.views.features.lender.is_none().then(Loans::new);
         let (rules, mut effort) = (&snapshot.rules, Effort::Quick);
         let refusal = Kind::of(pod).and_then(|kind| snapshot.refusal(request.namespace(), kind));
-        let (namespace, reservations) =
-            (request.namespace(), self.views.features.headroom.as_ref());
-        // Without all the rules, no controller would remove a runner's gate.
-        let may_gate = snapshot.rules_for(namespace).is_some()
-            && reservations.is_some_and(|it| it.namespaces.iter().any(|name| name == namespace));
-        let is_node_reserved = (reservations.zip(pod["spec"]["nodeName"].as_str()))
-            .is_some_and(|(it, node)| it.may_be_on(node));
-        let sizes = self
-            .views
-            .features
-            .sizes
-            .as_ref()
-            .map(|sizes| sizes.of(namespace))
-            .unwrap_or_default();
-        let reports = (self.views.features.reports.as_ref())
-            .filter(|_| Kind::of(pod) == Some(Kind::Runner))
-            .and_then(|it| it.endpoint(namespace));
+        let around = self.surroundings(snapshot, request, pod);
         let mut waited = Duration::ZERO;
         loop {
             let context = self.views.context.as_ref().map(Watched::view);
@@ -141,10 +129,11 @@ impl Admitter {
                 user_info: &request.user_info,
                 loans: loans.as_ref(),
                 require_match: self.settings.require_match,
-                headroom: may_gate,
-                reports: reports.as_ref(),
-                is_node_reserved,
-                sizes: &sizes,
+                headroom: around.may_gate,
+                reports: around.reports.as_ref(),
+                stores_in_use: around.stores_in_use.as_deref(),
+                is_node_reserved: around.is_node_reserved,
+                sizes: &around.sizes,
                 effort,
                 waited,
                 now: SystemTime::now(),
@@ -200,6 +189,39 @@ impl Admitter {
                     waited = started.elapsed();
                 }
             }
+        }
+    }
+
+    fn surroundings(&self, snapshot: &Snapshot, request: &Request, pod: &Value) -> Surroundings {
+        let (namespace, reservations) =
+            (request.namespace(), self.views.features.headroom.as_ref());
+        // Without all the rules, no controller would remove a runner's gate.
+        let may_gate = snapshot.rules_for(namespace).is_some()
+            && reservations.is_some_and(|it| it.namespaces.iter().any(|name| name == namespace));
+        let is_node_reserved = (reservations.zip(pod["spec"]["nodeName"].as_str()))
+            .is_some_and(|(it, node)| it.may_be_on(node));
+        let sizes = self
+            .views
+            .features
+            .sizes
+            .as_ref()
+            .map(|sizes| sizes.of(namespace))
+            .unwrap_or_default();
+        let reports = (self.views.features.reports.as_ref())
+            .filter(|_| Kind::of(pod) == Some(Kind::Runner))
+            .and_then(|it| it.endpoint(namespace));
+        let uses_stores = |rule: &Rule| rule.equipment.fast_start == Some(FastStart::Node);
+        let stores_in_use = (self.views.jobs.as_ref())
+            .filter(|_| {
+                Kind::of(pod) == Some(Kind::Runner) && snapshot.rules.all().iter().any(uses_stores)
+            })
+            .and_then(|jobs| jobs.stores_in_use(namespace));
+        Surroundings {
+            may_gate,
+            is_node_reserved,
+            sizes,
+            reports,
+            stores_in_use,
         }
     }
 
@@ -342,6 +364,15 @@ impl Admitter {
             }
         }
     }
+}
+
+/// What the features know of one pod's namespace and node.
+struct Surroundings {
+    may_gate: bool,
+    is_node_reserved: bool,
+    sizes: Sizes,
+    reports: Option<Endpoint>,
+    stores_in_use: Option<Vec<String>>,
 }
 
 /// An admission that is waiting for facts.

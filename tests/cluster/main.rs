@@ -13,6 +13,7 @@ mod doctor;
 mod everything;
 mod examples;
 mod facts;
+mod fast_start;
 mod guard_rails;
 mod headroom;
 mod history;

@@ -64,19 +64,9 @@ async fn broken_rules(found: &Installation) -> Result<Finding, Error> {
 }
 
 async fn workflow_pod(found: &Installation, namespace: &str) -> Result<Finding, Error> {
-    // It passes the restricted level, so that only a rule can make it fail that.
-    let pod = json!({
-        "metadata": {"name": "podtailor-doctor-workflow", "labels": {"runner-pod": "podtailor-doctor"}},
-        "spec": {
-            "restartPolicy": "Never",
-            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": "job",
-                "image": "podtailor-doctor",
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        },
-    });
+    let mut pod = restricted_pod();
+    pod["metadata"] =
+        json!({"name": "podtailor-doctor-workflow", "labels": {"runner-pod": "podtailor-doctor"}});
     let subject = format!("a workflow pod in {namespace}");
     Ok(match submit::<Pod>(found, namespace, &pod).await? {
         Ok(pod) => Finding::pass(match pod.annotations().get("podtailor.dev/rules") {
@@ -155,4 +145,20 @@ pub async fn submit<K: Resource<DynamicType = ()>>(
         }
         Err(error) => Err(Error::during(action)(error)),
     }
+}
+
+/// It passes the restricted level, so that only what is added can make it fail that.
+pub fn restricted_pod() -> Value {
+    json!({
+        "metadata": {"name": "podtailor-doctor"},
+        "spec": {
+            "restartPolicy": "Never",
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "job",
+                "image": "podtailor-doctor",
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
 }

@@ -5,18 +5,19 @@ use serde_json::Value;
 use super::report;
 use crate::{
     engine::{Status, Subject, accounts::Accounts, journal::Journal, select},
-    model::{pod::Kind, report::JOB_ANNOTATION},
+    model::{fast_start::FastStart, pod::Kind, report::JOB_ANNOTATION},
     rules::{Equipment, Rule, RuleSet},
     text::json::Json,
 };
 
+/// Returns the fast start that the runner should get, which no validation judges.
 pub fn give<'r>(
     rules: &'r RuleSet,
     runner: &mut Value,
     subject: &Subject<'_>,
     journal: &mut Journal<'r>,
     accounts: &mut Accounts,
-) {
+) -> Option<FastStart> {
     // Only the runner's own report may say what its job is.
     if let Some(annotations) = runner.pointer_mut("/metadata/annotations") {
         annotations.unset(JOB_ANNOTATION);
@@ -37,6 +38,7 @@ pub fn give<'r>(
             _ => journal.revise(rule, Status::Applied),
         }
     }
+    wanted.fast_start
 }
 
 fn matching<'r>(

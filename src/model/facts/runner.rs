@@ -1,9 +1,14 @@
 //! What is kept of a runner pod.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{pod, report, reservation::State},
+    model::{
+        fast_start::{self, FastStart},
+        pod, report,
+        reservation::State,
+    },
     text::json::Json,
 };
 
@@ -19,6 +24,7 @@ pub struct Runner {
     pub node: Option<String>,
     pub has_reservation: bool,
     pub has_reports: bool,
+    pub fast_start: Option<FastStart>,
     /// As text, which takes a tenth of the memory of a tree. Few rules need it parsed.
     pod: Box<str>,
 }
@@ -60,6 +66,8 @@ impl Runner {
             node: owned(&pod["spec"]["nodeName"]),
             has_reservation: State::of(pod).is_some_and(State::is_reserved),
             has_reports: metadata["annotations"][report::SCRIPT_ANNOTATION].is_string(),
+            fast_start: FastStart::deserialize(&metadata["annotations"][fast_start::ANNOTATION])
+                .ok(),
             pod: slim.to_string().into(),
         }
     }
@@ -91,6 +99,14 @@ fn remove_credentials(pod: &mut Value, runner: &str) {
         !secret_volumes.contains(&volume["name"])
     });
     pod::for_each_container(pod, |container| {
+        // It is long, and the same in every runner.
+        if container["volumeMounts"]
+            .items()
+            .iter()
+            .any(|it| it["mountPath"] == fast_start::LINKS)
+        {
+            container.unset("command");
+        }
         container.retain_items("env", |variable| {
             let name = variable["name"].text();
             !(name.starts_with("ACTIONS_RUNNER_INPUT_") || is_legacy && name == "RUNNER_TOKEN")

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::before_job;
 use crate::{
+    model::fast_start::FastStart,
     rules::{Definition, load::spec::RuleSpec},
     text::{
         diagnostic::{Diagnostic, Diagnostics},
@@ -16,6 +17,7 @@ use crate::{
 pub struct Equipment {
     pub report: Option<bool>,
     pub give_up_after: Option<Duration>,
+    pub fast_start: Option<FastStart>,
 }
 
 impl Equipment {
@@ -41,6 +43,7 @@ impl Equipment {
         let keys = [
             ("report", spec.report.is_some()),
             ("giveUpAfter", give_up_after.is_some()),
+            ("fastStart", spec.fast_start.is_some()),
         ];
         if let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) {
             let unknown_yet = format!(
@@ -50,6 +53,7 @@ impl Equipment {
         }
         Self {
             report: spec.report,
+            fast_start: spec.fast_start,
             give_up_after,
         }
     }
@@ -61,6 +65,7 @@ impl Equipment {
     /// A later rule wins.
     pub fn then(self, later: Self) -> Self {
         Self {
+            fast_start: later.fast_start.or(self.fast_start),
             report: later.report.or(self.report),
             give_up_after: later.give_up_after.or(self.give_up_after),
         }

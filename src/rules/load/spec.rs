@@ -64,6 +64,8 @@ pub struct RuleSpec {
     pub report: Option<bool>,
     /// Delete a pod that for this long cannot pull an image, or lacks a Secret or ConfigMap. Such as `90s`.
     pub give_up_after: Option<String>,
+    /// Mount the runner's Node.js runtimes, which are otherwise copied for each job.
+    pub fast_start: Option<crate::model::fast_start::FastStart>,
     pub mode: Option<Mode>,
     /// What to do when this rule fails on a pod. The default is `deny`.
     pub on_error: Option<OnFailure>,

@@ -209,6 +209,12 @@ impl Job {
         );
 
         let mut volumes = spec["volumes"].as_array().unwrap().iter();
+        assert!(
+            volumes
+                .clone()
+                .any(|it| it["name"] == "podtailor-externals"),
+            "{self:?}"
+        );
         let cache = volumes.find(|it| it["name"] == "cache-build").unwrap();
         if let Some(claim) = cache["persistentVolumeClaim"]["claimName"].as_str() {
             let _calm = world.calm.read().await;

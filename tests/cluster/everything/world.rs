@@ -18,7 +18,7 @@ const RULES: &str = "
 rules:
 - name: cache
   caches: [{name: build, mountPath: /cache, size: 1Gi, storageClassName: static, coolDown: 0s, maxVolumes: 8, spare: 2}]
-- {name: report, report: true, giveUpAfter: 1m}
+- {name: report, report: true, giveUpAfter: 1m, fastStart: node}
 - name: learnt
   sizing: {max: {cpu: 16, memory: 64Gi}}
 - name: images

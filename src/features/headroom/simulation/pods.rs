@@ -47,6 +47,7 @@ pub fn runner(name: &str, uid: &str, job: Size, since: Instant) -> RunnerPod {
         has_hooks: true,
         report: None,
         give_up_after: None,
+        store: None,
         share: size("cpu=500m"),
         protections: Vec::new(),
         volume_claims: vec![format!("{name}-work")],
