@@ -1,0 +1,3 @@
+container: debian:12
+steps:
+- run: echo hello
