@@ -332,3 +332,96 @@ fn cel_and_kyverno_both_match_as_go_does() {
         }
     }
 }
+
+#[test]
+fn a_mistake_is_named_before_a_job_meets_it() {
+    let sized = |side| {
+        format!(
+            "mutate: {{patchStrategicMerge: {{spec: {{containers: [{{name: $job, resources: {{{side}: {{memory: 1m}}}}}}]}}}}}}"
+        )
+    };
+    for (keys, code, said) in [
+        ("validations: [{expression: requests.cpu <= 16}]", 0, ""),
+        (
+            "validations: [{expression: requests.cpu * 2 <= 16}]",
+            1,
+            "fails on every pod",
+        ),
+        (
+            "validations: [{expression: \"object.spec.nodeSelector.pool == 'a'\"}]",
+            0,
+            "",
+        ),
+        ("match: {scaleSets: “gpu”}", 0, "curly quote"),
+        ("match: {jobs: \"build\u{a0}\"}", 0, "a space at its end"),
+        (
+            "match: {repositories: 'https://github.com/acme/app'}",
+            0,
+            "not a URL",
+        ),
+        (&sized("requests"), 0, "thousandths"),
+        (&sized("limits"), 1, "thousandths"),
+    ] {
+        let ran = run(
+            "podtailor check TMP/r.yaml",
+            &[("r.yaml", &format!("rules:\n- name: a\n  {keys}"))],
+        );
+        assert_eq!(
+            (ran.code, ran.stderr.is_empty()),
+            (code, said.is_empty()),
+            "{keys}: {}",
+            ran.stderr
+        );
+        assert!(ran.stderr.contains(said), "{keys}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_config_map_outside_podtailors_namespace_is_a_tenants_without_a_flag() {
+    let team = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: team-a, labels: {podtailor.dev/rules: 'true'}}, \
+                data: {r: 'rules: [{name: stop, deny: never}]'}}";
+    for (flags, code) in [
+        ("", 0),
+        ("--namespace team-a", 1),
+        ("--operator-namespace team-a", 1),
+    ] {
+        let ran = run(
+            &format!("podtailor apply --rules TMP/r.yaml {flags} workflow-0.8"),
+            &[("r.yaml", team)],
+        );
+        assert_eq!(ran.code, code, "{flags}: {}{}", ran.stdout, ran.stderr);
+    }
+}
+
+#[test]
+fn files_that_other_tools_complete_are_explained_or_linked() {
+    let values = "runnerScaleSetName: gpu
+githubConfigUrl: https://github.com/acme
+template:
+  spec:
+    containers:
+    - name: runner
+      env: [{name: ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE, value: /config/job.yaml}]
+      volumeMounts: [{name: config, mountPath: /config}]
+    volumes: [{name: config, configMap: {name: job-template}}]";
+    let files = [
+        ("values.yaml", values),
+        ("job.yaml", "spec: {nodeSelector: {pool: a}}"),
+        ("main.tf", "resource {}"),
+        (
+            "flux.yaml",
+            "spec: {containers: [{name: $job, resources: {limits: {memory: '${MEMORY}'}}}]}",
+        ),
+        ("cases.yaml", "cases:\n- name: a\n  expect:"),
+    ];
+    for (line, code, said) in [
+        ("import TMP/values.yaml TMP/job.yaml", 0, "gpu"),
+        ("import TMP/main.tf", 1, "with no file"),
+        ("import TMP/flux.yaml --scale-set a", 1, "flux envsubst"),
+        ("test TMP/cases.yaml", 1, "cases.yaml:3"),
+    ] {
+        let ran = run(&format!("podtailor {line}"), &files);
+        let all = ran.stdout + &ran.stderr;
+        assert!(ran.code == code && all.contains(said), "{line}: {all}");
+    }
+}

@@ -3,11 +3,11 @@ groups:
   - name: podtailor
     rules:
       - alert: PodtailorDown
-        expr: absent(up{job="podtailor"} == 1)
+        expr: absent(podtailor_ready{job="podtailor"} == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No replica of podtailor answers, so workflow pods are refused or left unpatched. Run podtailor doctor.
+          summary: No replica of podtailor is ready, so workflow pods are refused or left unpatched. Run podtailor doctor.
       - alert: PodtailorCallsFailing
         expr: sum by (name) (rate(apiserver_admission_webhook_rejection_count{name=~".+\\.podtailor\\.dev", error_type="calling_webhook_error"}[5m])) > 0
         for: 5m
@@ -53,7 +53,7 @@ groups:
         expr: >-
           sum(increase(podtailor_admissions_total{result="denied"}[15m])) >= 5
           and
-          sum(rate(podtailor_admissions_total{result="denied"}[15m])) / sum(rate(podtailor_admissions_total[15m])) > 0.2
+          sum(rate(podtailor_admissions_total{result="denied"}[15m])) / sum(rate(podtailor_admissions_total{result!="dry_run"}[15m])) > 0.2
         labels: {severity: warning}
         annotations:
           summary: podtailor refused more than a fifth of all pods in 15 minutes. The PodDenied Events on their runners name the rules.

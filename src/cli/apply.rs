@@ -15,7 +15,7 @@ use crate::{
     },
     model::facts::Job,
     patch::diff,
-    terminal::{render, tenancy::Tenancy},
+    terminal::{render, tenancy::Owners},
 };
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(short, long)]
     namespace: Option<String>,
     #[command(flatten)]
-    tenancy: Tenancy,
+    owners: Owners,
     /// Refuse a workflow pod that no rule matches, as in serve
     #[arg(long)]
     require_match: bool,
@@ -96,7 +96,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let Some(rules) = options.tenancy.rules(&options.rules) else {
+    let Some(rules) = options.owners.rules(&options.rules) else {
         return Ok(false);
     };
     let scenario = Scenario::new(

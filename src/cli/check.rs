@@ -6,7 +6,7 @@ use crate::{
     engine::offline::dry_run,
     terminal::{
         render,
-        tenancy::{self, Tenancy},
+        tenancy::{self, Owners},
     },
 };
 
@@ -16,11 +16,11 @@ pub struct Options {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    tenancy: Tenancy,
+    owners: Owners,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
-    let (mut loaded, rules) = options.tenancy.load(&options.paths);
+    let (mut loaded, rules) = options.owners.load(&options.paths);
     dry_run::review(&mut loaded, &rules, |_| true);
     let Some(loaded) = tenancy::report(loaded) else {
         return Ok(false);

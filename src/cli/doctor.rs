@@ -23,7 +23,7 @@ mod stranded;
 mod tenants;
 mod trials;
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use kube::api::ListParams;
 use kube::{Api, Resource};
@@ -54,6 +54,10 @@ pub struct Options {
     #[arg(long, env = "PODTAILOR_WEBHOOK_CONFIGURATION", value_name = "NAME")]
     #[arg(default_value = "000-podtailor")]
     webhook_configuration: String,
+
+    /// Rules to try as if they were saved: a file or folder (repeatable)
+    #[arg(long, value_name = "PATH", value_delimiter = ',')]
+    rules: Vec<PathBuf>,
 }
 
 fn namespace_name(text: &str) -> Result<String, &'static str> {

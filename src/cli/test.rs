@@ -13,7 +13,7 @@ use crate::{
     rules::{self, RuleSet},
     terminal::{
         render::{self, BAD, FAINT, GOOD},
-        tenancy::Tenancy,
+        tenancy::Owners,
     },
     text::diagnostic::{self, Diagnostics, Problem, Text},
 };
@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    tenancy: Tenancy,
+    owners: Owners,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<bool> {
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<bool> {
         } else {
             &suite.rules_from
         };
-        let Some(rules) = options.tenancy.rules(paths) else {
+        let Some(rules) = options.owners.rules(paths) else {
             return Ok(false);
         };
         anyhow::ensure!(

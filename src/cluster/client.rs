@@ -23,11 +23,27 @@ pub enum Error {
     Find(#[source] Box<kube::config::InferConfigError>),
     #[error("cannot use the cluster's credentials: check the kubeconfig's current context")]
     Configure(#[source] Box<kube::Error>),
+    #[error(
+        "the kubeconfig's client certificate is of X.509 version 1, which podtailor cannot use. \
+         Use a token, or run `kubectl proxy` and give its address as the kubeconfig's server"
+    )]
+    OldCertificate,
 }
 
 /// A client for the kubeconfig's cluster, or else for the one that this pod runs in. Sends no request.
 pub async fn connect() -> Result<Client, Error> {
-    Client::try_from(config().await?).map_err(|error| Error::Configure(error.into()))
+    with(config().await?)
+}
+
+pub fn with(config: Config) -> Result<Client, Error> {
+    Client::try_from(config).map_err(|error| {
+        // rustls wraps this cause in a type that cannot be matched.
+        if format!("{error:?}").contains("UnsupportedCertVersion") {
+            Error::OldCertificate
+        } else {
+            Error::Configure(error.into())
+        }
+    })
 }
 
 pub async fn config() -> Result<Config, Error> {

@@ -7,15 +7,15 @@ use std::mem;
 
 use cel::IdedExpr;
 use cel::common::ast::operators::{
-    ADD, CONDITIONAL, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_STRICTLY_FALSE, OPT_INDEX,
-    OPT_SELECT,
+    ADD, CONDITIONAL, EQUALS, GREATER, GREATER_EQUALS, INDEX, LESS, LESS_EQUALS, LOGICAL_AND,
+    LOGICAL_NOT, LOGICAL_OR, NOT_EQUALS, NOT_STRICTLY_FALSE, OPT_INDEX, OPT_SELECT,
 };
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 
 use super::error::CompileError;
 use super::functions::ENV_VARIABLE;
 use super::json::{Access, Selection};
-use super::library::AMOUNT;
+use super::library::{AMOUNT, AS_QUANTITY};
 use super::pattern::{self, Patterns};
 use super::policy::Input;
 use super::tree::{ACCUMULATOR, function, height, node, root, string, wrap};
@@ -221,6 +221,13 @@ impl<'a> Compiler<'a> {
         self.lookup(call.args.first().filter(|_| call.func_name == INDEX)?)
     }
 
+    /// Whether `tree` is one of `requests` or `limits`, such as `requests.cpu`.
+    fn is_amount(&self, tree: &IdedExpr) -> bool {
+        self.path(tree).is_some_and(|(root, steps)| {
+            matches!(root, Root::Rule(Variable::Requests | Variable::Limits)) && steps.len() == 1
+        })
+    }
+
     fn call(&mut self, call: &mut CallExpr) -> Result<(), CompileError> {
         match (call.func_name.as_str(), &mut call.args[..]) {
             // These look at a boolean, and pass anything else on untouched.
@@ -231,6 +238,15 @@ impl<'a> Compiler<'a> {
                 self.operands([left])?;
                 return self.metered(budget::ADDEND, right);
             }
+            // CEL would call a quantity and a number unequal, and `16 < requests.cpu` an error.
+            (
+                EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS,
+                [left, right],
+            ) => match (self.is_amount(left), self.is_amount(right)) {
+                (true, false) => wrap(AS_QUANTITY, right),
+                (false, true) => wrap(AS_QUANTITY, left),
+                _ => {}
+            },
             (INDEX, [container, key]) => {
                 self.metered(budget::CONTAINER, container)?;
                 return self.metered(budget::KEY, key);

@@ -50,6 +50,11 @@ impl Error {
             cause,
         }
     }
+
+    /// An operator or function got a value of a type that it does not take.
+    pub fn is_of_types(&self) -> bool {
+        matches!(self.cause, Cause::Types(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

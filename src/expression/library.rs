@@ -11,12 +11,13 @@ mod version;
 use std::{any::Any, cmp::Ordering, fmt, net::IpAddr};
 
 use cel::common::functions::Function;
+use cel::common::traits::Comparer;
 use cel::common::types::{CelBool, CelInt, CelString, DYN_TYPE, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 use ipnet::IpNet;
 
-pub use self::quantity::{AMOUNT, amounts};
+pub use self::quantity::{AMOUNT, AS_QUANTITY, amounts};
 use super::functions::{Arguments, Returned, any, cast};
 use crate::model::quantity::Quantity;
 
@@ -83,6 +84,10 @@ impl Val for Opaque {
         other.downcast_ref() == Some(self)
     }
 
+    fn as_comparer(&self) -> Option<&dyn Comparer> {
+        Some(self)
+    }
+
     fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
         Box::new(self.clone())
     }
@@ -93,6 +98,16 @@ impl Val for Opaque {
 }
 
 impl StaticVal for Opaque {}
+
+impl Comparer for Opaque {
+    fn compare(&self, other: &dyn Val) -> Result<Ordering, ExecutionError> {
+        if let (Self::Quantity(own), Some(other)) = (self, quantity::meant(other)) {
+            return Ok(own.cmp(&other));
+        }
+        let types = [self.get_type(), other.get_type()].map(|it| it.name().to_owned());
+        Err(ExecutionError::no_such_overload("compareTo", types.into()))
+    }
+}
 
 /// A name, and how many arguments it takes besides a receiver.
 type Table<'a> = &'a [(&'a str, usize, Function)];

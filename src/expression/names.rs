@@ -212,7 +212,7 @@ pub fn refuse_network(name: &str) -> Result<(), CompileError> {
         Some((_, asked)) => Err(CompileError::new(format!(
             "the library `{name}` is not supported: it asks {asked}"
         ))
-        .with_help("podtailor answers from memory, and sends no request during an admission")),
+        .with_help("podtailor answers from memory, and sends no request during an admission; a policy reads the pod's Namespace as `namespaceObject`")),
         None => Ok(()),
     }
 }

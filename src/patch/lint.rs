@@ -61,6 +61,7 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, diagnostics: &mut Diagno
             resources::check_amount(
                 "memory",
                 &value["sizeLimit"],
+                false,
                 &at.key("sizeLimit"),
                 diagnostics,
             );
@@ -70,6 +71,7 @@ fn of_struct(value: &Value, kind: &str, at: &Trail<'_>, diagnostics: &mut Diagno
             resources::check_amount(
                 "storage",
                 &value["requests"]["storage"],
+                false,
                 &requests.key("storage"),
                 diagnostics,
             );

@@ -200,7 +200,18 @@ fn some<T>(values: OneOrMany<T>, at: &Trail<'_>, diagnostics: &mut Diagnostics) 
 }
 
 fn never_matches(key: Key, pattern: &str) -> Option<&'static str> {
+    let is_ascii_only = !matches!(
+        key,
+        Key::Jobs | Key::Workflows | Key::WorkflowRefs | Key::Refs
+    );
+    let is_pasted = pattern.trim() != pattern || pattern.starts_with(['“', '‘', '„']);
     match key {
+        _ if is_pasted || (is_ascii_only && !pattern.is_ascii()) => Some(
+            "type it again: it has a curly quote, a space at its end, or another character that such a name cannot have",
+        ),
+        Key::Repositories if pattern.contains(':') || pattern.matches('/').count() > 1 => {
+            Some("a repository is its owner and name, not a URL: acme/trainer")
+        }
         Key::Namespaces | Key::Names | Key::ScaleSets | Key::Repositories
             if pattern.contains(',') =>
         {

@@ -1,6 +1,6 @@
 //! The flags that say whose rules are a tenant's, and what those may do. `serve` and the offline commands share them.
 
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf};
 
 use super::render;
 use crate::{
@@ -21,7 +21,22 @@ pub struct Tenancy {
     pub tenants_may: Vec<Privilege>,
 }
 
-impl Tenancy {
+/// For the commands that have no cluster to ask.
+#[derive(clap::Args)]
+pub struct Owners {
+    /// podtailor's namespace. Without --rules-namespace, a ConfigMap of any other is a tenant's
+    #[arg(
+        long,
+        env = "PODTAILOR_NAMESPACE",
+        value_name = "NAMESPACE",
+        default_value = "podtailor"
+    )]
+    operator_namespace: String,
+    #[command(flatten)]
+    tenancy: Tenancy,
+}
+
+impl Owners {
     /// Prints every problem, and returns the rules unless one of those was an error.
     pub fn rules(&self, paths: &[PathBuf]) -> Option<RuleSet> {
         let (mut loaded, rules) = self.load(paths);
@@ -32,9 +47,22 @@ impl Tenancy {
     /// Reads files of rules as the webhook would read their ConfigMaps.
     pub fn load(&self, paths: &[PathBuf]) -> (Loaded, RuleSet) {
         let mut loaded = disk::load_paths(paths);
-        let is_tenant = |namespace: &str| self.rules_namespace.iter().any(|it| it == namespace);
-        loaded.confine(is_tenant, &self.tenants_may);
-        let rules = RuleSet::new(&loaded.groups, &self.rules_namespace);
+        let mut tenants = self.tenancy.rules_namespace.clone();
+        if tenants.is_empty() {
+            tenants.extend(
+                loaded
+                    .groups
+                    .iter()
+                    .filter_map(|group| group.namespace.clone()),
+            );
+            tenants.retain(|namespace| *namespace != self.operator_namespace);
+        }
+        let names: HashSet<_> = tenants.iter().map(String::as_str).collect();
+        loaded.confine(
+            |namespace| names.contains(namespace),
+            &self.tenancy.tenants_may,
+        );
+        let rules = RuleSet::new(&loaded.groups, &tenants);
         (loaded, rules)
     }
 }

@@ -28,6 +28,7 @@ pub struct Reporter {
     unchanged: Counter,
     denied: Counter,
     invalid: Counter,
+    dry_run: Counter,
     duration: Histogram,
     rules: RuleMetrics,
     events: Option<Events>,
@@ -42,8 +43,9 @@ impl Reporter {
         registry: &mut Registry,
     ) -> Self {
         let admissions = Family::<[(&str, &str); 1], Counter>::default();
-        let [patched, unchanged, denied, invalid] = ["patched", "unchanged", "denied", "invalid"]
-            .map(|result| admissions.get_or_create_owned(&[("result", result)]));
+        let [patched, unchanged, denied, invalid, dry_run] =
+            ["patched", "unchanged", "denied", "invalid", "dry_run"]
+                .map(|result| admissions.get_or_create_owned(&[("result", result)]));
         // From 100 µs to 13 s: an admission that waits for a job takes seconds.
         let duration = Histogram::new(exponential_buckets(0.0001, 2.0, 18));
         registry.register("admissions", "Calls to /mutate, by result", admissions);
@@ -58,6 +60,7 @@ impl Reporter {
             unchanged,
             denied,
             invalid,
+            dry_run,
             duration,
             rules,
             events,
@@ -69,6 +72,23 @@ impl Reporter {
         self.invalid.inc();
         self.duration.observe(started.elapsed().as_secs_f64());
         warn!(result = "invalid", reason = refusal.reason, "admission");
+    }
+
+    fn count_rules(&self, outcome: &Ruling<'_>) {
+        let refuser = match &outcome.verdict {
+            Verdict::Denied(denial) => denial.rule.map(|rule| rule.rank),
+            _ => None,
+        };
+        for (rule, status) in &outcome.reports {
+            match status {
+                Status::Applied | Status::Validated | Status::Audited(_) | Status::Refused => {
+                    self.rules.hit(rule);
+                }
+                Status::Missing(_) if refuser != Some(rule.rank) => self.rules.skipped(rule),
+                Status::Failed(_) | Status::Missing(_) => self.rules.error(rule),
+                Status::Unmatched(_) => {}
+            }
+        }
     }
 
     pub fn decision(
@@ -86,24 +106,16 @@ impl Reporter {
             Verdict::Unchanged => (&self.unchanged, "unchanged", None),
             Verdict::Denied(denial) => (&self.denied, "denied", Some(wording.denial(denial))),
         };
-        counter.inc();
-        let refuser = match &outcome.verdict {
-            Verdict::Denied(denial) => denial.rule.map(|rule| rule.rank),
-            _ => None,
-        };
-        for (rule, status) in &outcome.reports {
-            match status {
-                Status::Applied | Status::Validated | Status::Audited(_) | Status::Refused => {
-                    self.rules.hit(rule);
-                }
-                Status::Missing(_) if refuser != Some(rule.rank) => self.rules.skipped(rule),
-                Status::Failed(_) | Status::Missing(_) => self.rules.error(rule),
-                Status::Unmatched(_) => {}
-            }
+        // A dry run, such as doctor's, is no job, and must fire no alert.
+        if request.is_dry_run() {
+            self.dry_run.inc();
+        } else {
+            counter.inc();
+            self.count_rules(outcome);
+            self.duration.observe(started.elapsed().as_secs_f64());
         }
         let job = facts.and_then(|facts| facts.job.known());
         let took = started.elapsed();
-        self.duration.observe(took.as_secs_f64());
         info!(
             namespace = request.namespace(),
             pod = pod::name(&request.object),

@@ -20,10 +20,13 @@ rules:
           envFrom: [{secretRef: {name: registry-login}}]
 - name: no-node
   match: {jobs: no-node}
-  placement: anyNode
+  placement: sameNode
   mutate:
     patchStrategicMerge:
-      spec: {nodeSelector: {pool: gpu}}
+      spec:
+        containers:
+        - name: $job
+          resources: {requests: {cpu: 64}}
 - name: denied
   match: {jobs: denied}
   deny: this image is not approved; ask the platform team

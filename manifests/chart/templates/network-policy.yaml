@@ -29,8 +29,9 @@ spec:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson .Values.runnerNamespaces }}}
     {{- end }}
-  # podtailor connects only to the API server and its observer, and by their addresses, so it needs no DNS.
   egress:
+    # Some platforms give pods the API server's name instead of its address.
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     - ports:
         {{- range .Values.networkPolicy.apiServerPorts }}
         - port: {{ . }}

@@ -1,5 +1,7 @@
 //! Finding podtailor, and the runners that it serves, in a cluster.
 
+use std::path::PathBuf;
+
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -27,6 +29,8 @@ pub struct Installation {
     pub settings: Option<Settings>,
     pub tenants: Tenants,
     pub runners: Runners,
+    /// Files of rules that are not saved yet.
+    pub unsaved: Vec<PathBuf>,
 }
 
 impl Installation {
@@ -41,6 +45,7 @@ impl Installation {
             settings: None,
             tenants: Tenants::default(),
             runners: Runners::default(),
+            unsaved: options.rules,
         };
         let registered = found.callers().find_map(|(_, it)| it.service.clone());
         if let Some(namespace) = options.namespace.or(registered.map(|it| it.namespace)) {

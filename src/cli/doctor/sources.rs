@@ -9,6 +9,7 @@ use super::report::Finding;
 use super::settings::Settings;
 use super::{Error, generations};
 use crate::{
+    reload::disk,
     rules::{ConfigMap, LABEL, Loaded, RuleSet, load_config_map},
     text::diagnostic::{Problem, reports},
 };
@@ -24,18 +25,39 @@ pub async fn load(
 
     let mut findings = Vec::new();
     let (mut read, mut groups) = (Vec::new(), Vec::new());
+    let is_tenant = |namespace: &str| namespace != found.namespace;
+    let mut unsaved = disk::load_paths(&found.unsaved);
+    if !found.unsaved.is_empty() {
+        unsaved.confine(is_tenant, &settings.tenants_may);
+        unsaved.problems.retain(Problem::stands_alone);
+        findings.push(verdict("--rules", &unsaved));
+        unsaved.groups.retain(|group| {
+            let unread = (group.namespace.as_ref()).filter(|it| is_tenant(it) && !found.tenants.present.contains(it));
+            findings.extend(unread.map(|namespace| Finding::failure(
+                format!("--rules has a ConfigMap of the namespace {namespace}, which podtailor does not watch"),
+                "Make that namespace a tenant, or move the ConfigMap.",
+            )));
+            unread.is_none()
+        });
+    }
+    let is_replaced = |saved: &ConfigMap| {
+        unsaved.groups.iter().any(|group| {
+            group.name.as_ref() == Some(&saved.name)
+                && *group.namespace.as_ref().unwrap_or(&found.namespace) == saved.namespace
+        })
+    };
     for object in labelled.map_err(Error::during("list configmaps"))? {
         let config_map = ConfigMap::of(&json!(object));
+        if is_replaced(&config_map) {
+            continue;
+        }
         let label = object.labels().get(LABEL).map_or("", String::as_str);
         if let Some(finding) = unseen(found, &config_map, label) {
             findings.push(finding);
             continue;
         }
         let mut loaded = load_config_map(&config_map);
-        loaded.confine(
-            |namespace| namespace != found.namespace,
-            &settings.tenants_may,
-        );
+        loaded.confine(is_tenant, &settings.tenants_may);
         loaded.problems.retain(Problem::stands_alone);
         findings.push(verdict(&config_map.id(), &loaded));
         if !loaded.is_broken() {
@@ -44,6 +66,7 @@ pub async fn load(
         read.push(object);
     }
     findings.extend(generations::check(&read));
+    groups.append(&mut unsaved.groups);
 
     let rules = RuleSet::new(&groups, &found.tenants.present);
     if rules.all().is_empty() {

@@ -3,6 +3,7 @@
 //! No request can be made to look like a real job's. So doctor makes up a job that the rule
 //! matches, runs the engine itself, and sends the result to the API server as a dry run.
 
+mod dropped;
 mod sample;
 mod site;
 
@@ -26,6 +27,8 @@ use crate::{
     rules::{Condition, Matcher, Rule, RuleSet},
     text::json::Json,
 };
+
+const DROPPED: &str = "it leaves out ";
 
 /// A sample, and what the rules made of it.
 struct Trial<'r> {
@@ -134,7 +137,11 @@ async fn first_refusal<'a, 'r>(
         let refusal = match &trial.result {
             Ok(pod) => {
                 let answer = dry_run::submit::<Pod>(found, namespace, &disguise(pod)).await?;
-                answer.err().map(|status| status.message)
+                match answer {
+                    Ok(stored) => dropped::field(&pod["spec"], &stored.data["spec"])
+                        .map(|path| format!("{DROPPED}spec{path}")),
+                    Err(status) => Some(status.message),
+                }
             }
             Err(denial) => Some(denial.clone()),
         };
@@ -168,6 +175,13 @@ fn judge(namespace: &str, trial: &Trial<'_>, cause: &str) -> Option<Finding> {
             format!("podtailor would refuse {title} in {namespace}: {cause}"),
             "The job was made up to match a rule. If real jobs are like it, correct the rule. \
              `podtailor apply` tries any job.",
+        ));
+    }
+    if cause.starts_with(DROPPED) {
+        return Some(Finding::warning(
+            format!("the API server would accept {title} in {namespace}, but {cause}"),
+            "This version of Kubernetes lacks that field, or its feature gate is off, or another webhook \
+             removes it. Jobs run without it.",
         ));
     }
     let is_absent = cause.contains("not found") || cause.contains("no PriorityClass");

@@ -1,11 +1,14 @@
 //! Decides which templates are imported, and for which scale sets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use super::{
     Options,
     find::{Holder, Inventory, Mount},
-    scale_set::ScaleSet,
+    scale_set::{Mounted, ScaleSet},
     secret,
 };
 use crate::{
@@ -138,7 +141,7 @@ fn users(holders: &[Holder], mounts: Vec<Mount>, problems: &mut Vec<Problem>) ->
             })?;
             Some((*position, mounted.key.clone()))
         });
-        if let Some(found) = found {
+        if let Some(found) = found.or_else(|| bare_file(holders, keys.last()?)) {
             users.entry(found).or_default().push(scale_set);
         } else if let Some(mounted) = keys.last() {
             let message = format!(
@@ -150,6 +153,18 @@ fn users(holders: &[Holder], mounts: Vec<Mount>, problems: &mut Vec<Problem>) ->
         }
     }
     users
+}
+
+/// A file that holds only a template, and is named like the mounted key: some tool puts it in the ConfigMap.
+fn bare_file(holders: &[Holder], mounted: &Mounted) -> Option<(usize, String)> {
+    let stem = Path::new(&mounted.key).file_stem()?;
+    let mut files = holders.iter().enumerate().filter(|(_, holder)| {
+        holder.kind.is_empty()
+            && *holder.name == *stem
+            && holder.scale_sets.iter().all(|it| it.name.is_none())
+    });
+    let (position, _) = files.next()?;
+    files.next().is_none().then(|| (position, String::new()))
 }
 
 /// The hooks read one file, so several templates in one place are never all for the same pod.

@@ -64,6 +64,15 @@ struct Around<'a> {
 
 impl Inventory {
     pub fn add_file(&mut self, file: &File) {
+        if file
+            .path
+            .extension()
+            .is_some_and(|it| it == "tf" || it == "tfvars")
+        {
+            let diagnostic = Diagnostic::error(&Trail::Root, "Terraform is not read")
+                .advise("run `podtailor import` with no file, which reads what Terraform put in the cluster");
+            return self.problems.push(Problem::of(file.origin(), diagnostic));
+        }
         let content = match file.text() {
             Ok(content) => content,
             Err(problem) => return self.problems.push(*problem),

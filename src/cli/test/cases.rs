@@ -59,10 +59,12 @@ struct CaseSpec {
     job: Job,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    #[serde(default)]
+    #[schemars(!default)]
     expect: ExpectSpec,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ExpectSpec {
     pod: Option<Value>,

@@ -22,7 +22,7 @@ use crate::{
         labels,
         run::{RuleError, Run, Until},
     },
-    expression::Variable,
+    expression::{self, Variable},
     model::{
         facts::Job,
         pod::{self, Kind},
@@ -169,8 +169,9 @@ fn try_on<'r>(
 }
 
 fn fails_always(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Option<Diagnostic> {
-    let (cause, is_certain) =
-        failing_precondition(rule, accounts).or_else(|| failing_action(rule, rules, accounts))?;
+    let (cause, is_certain) = failing_precondition(rule, accounts)
+        .or_else(|| mistyped_check(rule, accounts))
+        .or_else(|| failing_action(rule, rules, accounts))?;
     // Past the budget, the rules that are left go untried.
     if accounts.is_overdrawn(rule) {
         return None;
@@ -209,6 +210,26 @@ fn failing_precondition(rule: &Rule, accounts: &mut Accounts) -> Option<(String,
     let subject = subject(samples(rule).next()?);
     let error = accounts.pay(rule, || first.holds(&subject)).ok()?.err()?;
     Some((error.to_string(), first.variables().is_empty()))
+}
+
+/// Other rules change what a check finds in the pod, but not its types.
+fn mistyped_check(rule: &Rule, accounts: &mut Accounts) -> Option<(String, bool)> {
+    let validations = rule.validations.iter().flat_map(|all| &all.checks);
+    let mut checks =
+        (rule.preconditions.first().into_iter()).chain(validations.map(|check| &check.expression));
+    checks.find_map(|check| {
+        let mut cause = None;
+        for sample in samples(rule) {
+            let error = accounts
+                .pay(rule, || check.holds(&subject(sample)))
+                .ok()?
+                .err();
+            cause = Some(error.filter(expression::Error::is_of_types)?.to_string());
+        }
+        let is_amount =
+            |variable: &Variable| matches!(variable, Variable::Requests | Variable::Limits);
+        Some((cause?, check.variables().iter().all(is_amount)))
+    })
 }
 
 fn failing_action(rule: &Rule, rules: &RuleSet, accounts: &mut Accounts) -> Option<(String, bool)> {

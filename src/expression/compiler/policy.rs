@@ -3,7 +3,7 @@
 use std::mem;
 
 use cel::IdedExpr;
-use cel::common::ast::{EntryExpr, Expr, MapEntryExpr, MapExpr};
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, MapEntryExpr, MapExpr};
 
 use super::{Compiler, Dialect};
 use crate::expression::error::{CompileError, one_line};
@@ -11,6 +11,7 @@ use crate::expression::tree::{identifier, string};
 use crate::text::diagnostic::did_you_mean;
 
 const JSON_PATCH_FIELDS: [&str; 4] = ["op", "path", "from", "value"];
+const JSON_PATCH_OPERATIONS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
 
 /// What the interpreter calls the policy's variable at this position.
 pub fn composite_name(position: usize) -> String {
@@ -70,6 +71,17 @@ impl Compiler<'_> {
                 return Err(
                     CompileError::new(message).with_help("its fields are op, path, from and value")
                 );
+            }
+            if is_patch
+                && field.field == "op"
+                && let Expr::Literal(LiteralValue::String(op)) = &field.value.expr
+                && !JSON_PATCH_OPERATIONS.contains(&op.inner())
+            {
+                let message = format!("JSON Patch has no operation `{}`", one_line(op.inner()));
+                return Err(CompileError::new(message).with_help(format!(
+                    "its operations are {}",
+                    JSON_PATCH_OPERATIONS.join(", ")
+                )));
             }
             entry.expr = EntryExpr::MapEntry(MapEntryExpr {
                 key: string(&field.field),

@@ -2,7 +2,7 @@
 
 use cel::ExecutionError;
 use cel::common::traits::Indexer;
-use cel::common::types::{CelDouble, CelInt, CelMap};
+use cel::common::types::{CelDouble, CelInt, CelMap, CelString};
 use cel::common::value::{CowVal, Val};
 use serde_json::Value;
 
@@ -13,6 +13,9 @@ use crate::{model::quantity::Quantity, text::json::Json};
 
 /// `@amount(requests, name)` is `requests[name]`, or zero where that is absent.
 pub const AMOUNT: &str = "@amount";
+
+/// `@asQuantity(x)` is a number or text as a quantity, and anything else as it is.
+pub const AS_QUANTITY: &str = "@asQuantity";
 
 const ONE: i128 = 1_000_000_000;
 
@@ -29,6 +32,10 @@ pub const FUNCTIONS: Table<'_> = &[
     // Kubernetes documents a method, and declares a function.
     ("sign", 1, sign),
     (AMOUNT, 2, amount),
+    (AS_QUANTITY, 1, |arguments| {
+        let [value] = crate::expression::functions::unpack(arguments)?;
+        Ok(meant(&*value).map_or(value, |it| CowVal::owned(Opaque::Quantity(it))))
+    }),
 ];
 
 pub const METHODS: Table<'_> = &[
@@ -63,6 +70,17 @@ fn amount<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
         |_| CowVal::owned(Opaque::Quantity(Quantity::default())),
         CowVal::Owned,
     ))
+}
+
+/// The quantity that is meant by `16`, `0.5` or `'4Gi'` beside another quantity.
+pub fn meant(value: &dyn Val) -> Option<Quantity> {
+    if let Some(number) = value.downcast_ref::<CelDouble>() {
+        number.inner().to_string().parse().ok()
+    } else if let Some(text) = value.downcast_ref::<CelString>() {
+        text.inner().parse().ok()
+    } else {
+        billionths(value).map(Quantity::from_billionths)
+    }
 }
 
 /// Of a quantity or an integer.

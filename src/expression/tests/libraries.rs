@@ -33,6 +33,29 @@ fn requests_and_limits_are_quantities_and_an_absent_one_is_zero() {
 }
 
 #[test]
+fn an_amount_compares_with_a_number_or_with_text_on_either_side() {
+    assert_results(&[
+        (
+            "[requests.cpu <= 16, requests.cpu > 1.5, 2 > requests.cpu]",
+            json!([true, false, true]),
+        ),
+        (
+            "[requests.cpu == 1.5, '1500m' != requests.cpu]",
+            json!([true, false]),
+        ),
+        (
+            "[requests.memory < '3Gi', limits['nvidia.com/gpu'] == 0]",
+            json!([true, true]),
+        ),
+        (
+            "[requests.cpu > limits.cpu, requests.cpu.add(1) >= 2.5]",
+            json!([true, true]),
+        ),
+    ]);
+    assert!(evaluate("requests.cpu < 'many'").is_err());
+}
+
+#[test]
 fn an_image_is_taken_apart_as_by_kyverno() {
     let digest = format!("sha256:{}", "a".repeat(64));
     let parts = |image: &str| {

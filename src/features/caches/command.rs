@@ -1,6 +1,13 @@
 //! `podtailor caches`: the claims of the cache pools, as a table.
 
-use super::{Claim, Phase};
+mod hits;
+
+use std::sync::Arc;
+
+use anyhow::{anyhow, bail};
+use kube::Client;
+
+use super::{Claim, Phase, requests::Requests};
 use crate::{
     cluster::{
         client,
@@ -9,7 +16,7 @@ use crate::{
     terminal::text::{self, Cell},
 };
 
-const HEADINGS: [&str; 8] = [
+const HEADINGS: [&str; 9] = [
     "NAMESPACE",
     "CACHE",
     "CLAIM",
@@ -18,6 +25,7 @@ const HEADINGS: [&str; 8] = [
     "NODE",
     "HOLDER",
     "LAST USED",
+    "POOL HITS",
 ];
 
 #[derive(clap::Args)]
@@ -31,6 +39,9 @@ pub struct Options {
         value_delimiter = ','
     )]
     runner_namespace: Vec<String>,
+    /// Delete the claims whose key has this word, such as acme/app. A running job keeps its claim until it ends
+    #[arg(long, value_name = "REPOSITORY")]
+    discard: Option<String>,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -40,28 +51,64 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .iter()
         .map(|name| Some(name.as_str()));
     let whole_cluster = options.runner_namespace.is_empty().then_some(None);
-    let mut rows = Vec::new();
+    let mut claims = Vec::new();
     for namespace in named.chain(whole_cluster) {
-        let claims = store::list::<Claim>(&client, &Claim::SOURCE, namespace).await;
-        let claims = claims
-            .map_err(|error| anyhow::anyhow!("cannot list claims: {}", client::explain(&error)))?;
-        rows.extend(
-            claims
-                .into_iter()
-                .map(|(key, claim)| row(key.namespace, &claim)),
+        let listed = store::list::<Claim>(&client, &Claim::SOURCE, namespace).await;
+        claims.extend(
+            listed.map_err(|error| anyhow!("cannot list claims: {}", client::explain(&error)))?,
         );
     }
-    rows.sort();
-    rows.dedup();
-    if rows.is_empty() {
+    claims.sort_by_key(|(key, claim)| (key.namespace.clone(), claim.name.clone()));
+    claims.dedup();
+    if let Some(repository) = &options.discard {
+        return discard(&client, claims, repository).await;
+    } else if claims.is_empty() {
         anstream::eprintln!("There are no cache claims.");
         return Ok(());
     }
-    let cells = |row: &[String; 8]| row.iter().map(|text| Cell::whole(text)).collect();
-    text::print(&text::table(&HEADINGS, rows.iter().map(cells)))
+    let hits = hits::read(&client).await.unwrap_or_else(|error| {
+        text::note(&format!(
+            "hit rates need `get` on pods/proxy in podtailor's namespace: {error}"
+        ));
+        hits::ByPool::new()
+    });
+    let cells = |(key, claim): (store::Key, Arc<Claim>)| {
+        row(key.namespace, &claim, &hits)
+            .iter()
+            .map(|text| Cell::whole(text))
+            .collect()
+    };
+    text::print(&text::table(&HEADINGS, claims.into_iter().map(cells)))
 }
 
-fn row(namespace: String, claim: &Claim) -> [String; 8] {
+async fn discard(
+    client: &Client,
+    mut claims: Vec<(store::Key, Arc<Claim>)>,
+    repository: &str,
+) -> anyhow::Result<()> {
+    claims.retain(|(_, claim)| {
+        let mut words = claim.key.iter().flat_map(|key| key.shown.split(' '));
+        words.any(|word| word.eq_ignore_ascii_case(repository))
+    });
+    if claims.is_empty() {
+        bail!("no cache claim has {repository} in its key; `podtailor caches` lists the keys");
+    }
+    for (key, claim) in claims {
+        let name = format!("{}/{}", key.namespace, claim.name);
+        if !Requests::new(client.clone(), &key.namespace)
+            .delete(&claim)
+            .await?
+        {
+            bail!("the claim {name} changed meanwhile; run this again");
+        }
+        text::print(&format!("deleted {name}\n"))?;
+    }
+    Ok(())
+}
+
+fn row(namespace: String, claim: &Claim, hits: &hits::ByPool) -> [String; 9] {
+    let hits = hits.get(&(namespace.clone(), claim.cache.clone()));
+    let rate = hits.map(|it| format!("{}% of {}", it.warm * 100 / it.all.max(1), it.all));
     let state = match claim.phase {
         Phase::Terminating => "terminating",
         Phase::Lost => "lost",
@@ -81,5 +128,6 @@ fn row(namespace: String, claim: &Claim) -> [String; 8] {
         cell(claim.node.as_ref()),
         cell(claim.holder.as_ref().map(|holder| &holder.name)),
         cell(last_used.as_ref()),
+        cell(rate.as_ref()),
     ]
 }

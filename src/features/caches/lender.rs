@@ -49,6 +49,7 @@ pub struct Lender {
     rules: Live,
     bids: Bids,
     admissions: Family<[(&'static str, &'static str); 1], Counter>,
+    by_pool: Family<[(&'static str, String); 3], Counter>,
 }
 
 /// What stays the same for all of a pod's caches.
@@ -76,7 +77,14 @@ impl Lender {
             "Caches given to pods: a claim of their key, a spare, or an emptyDir",
             admissions.clone(),
         );
+        let by_pool = Family::default();
+        registry.register(
+            "cache_pool_admissions",
+            "Caches given to pods, by pool",
+            by_pool.clone(),
+        );
         Self {
+            by_pool,
             client,
             inventories,
             rules,
@@ -98,6 +106,14 @@ impl Lender {
             };
             if !borrower.is_dry_run {
                 self.admissions.get_or_create(&[("result", label)]).inc();
+                let pool = [
+                    ("namespace", borrower.namespace),
+                    ("cache", &want.pool.name),
+                    ("result", label),
+                ];
+                self.by_pool
+                    .get_or_create(&pool.map(|(name, value)| (name, value.to_owned())))
+                    .inc();
                 info!(
                     namespace = borrower.namespace,
                     pod = pod::name(borrower.pod),

@@ -23,7 +23,7 @@ pub fn check(resources: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
             if key != DIRECTIVE && !amount.is_null() {
                 let (resource, at) = (if_absent(key).unwrap_or(key), at.key(key));
                 check_name(resource, &at, diagnostics);
-                check_amount(resource, amount, &at, diagnostics);
+                check_amount(resource, amount, side == "requests", &at, diagnostics);
             }
         }
     }
@@ -72,7 +72,13 @@ pub fn check_name(resource: &str, at: &Trail<'_>, diagnostics: &mut Diagnostics)
     );
 }
 
-pub fn check_amount(resource: &str, amount: &Value, at: &Trail<'_>, diagnostics: &mut Diagnostics) {
+pub fn check_amount(
+    resource: &str,
+    amount: &Value,
+    is_request: bool,
+    at: &Trail<'_>,
+    diagnostics: &mut Diagnostics,
+) {
     let Some((text, quantity)) = literal(amount).zip(Quantity::of(amount)) else {
         return;
     };
@@ -81,8 +87,14 @@ pub fn check_amount(resource: &str, amount: &Value, at: &Trail<'_>, diagnostics:
     let is_tiny = in_bytes && (1..MEBIBYTE).contains(&quantity.billionths());
     let number = text.trim_end_matches(char::is_alphabetic);
     let diagnostic = if is_tiny && text.ends_with('m') {
-        Diagnostic::never_works(at, format!("`{text}` is in thousandths of a byte"))
-            .help(format!("did you mean `{number}Mi`?"))
+        // A container runs with any request, however small.
+        let message = format!("`{text}` is in thousandths of a byte");
+        let diagnostic = if is_request {
+            Diagnostic::warning(at, message)
+        } else {
+            Diagnostic::never_works(at, message)
+        };
+        diagnostic.help(format!("did you mean `{number}Mi`?"))
     } else if is_tiny && number == text && text.len() <= 5 {
         Diagnostic::warning(at, format!("`{text}` is in bytes"))
             .help(format!("did you mean `{text}Mi` or `{text}Gi`?"))

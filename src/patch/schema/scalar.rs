@@ -58,7 +58,12 @@ pub fn coerce(
         )),
         Shape::Quantity if text.parse::<Quantity>().is_err() => {
             let meant = quantity_meant(text).filter(|_| !dialect.is_result);
-            let help = meant.unwrap_or_else(|| "write it like 2, 500m, 512Mi or 4Gi".to_owned());
+            let unfilled = (text.contains("${") && !dialect.is_result).then(|| {
+                "this is a variable: fill it in first, as with `flux envsubst`".to_owned()
+            });
+            let help = unfilled
+                .or(meant)
+                .unwrap_or_else(|| "write it like 2, 500m, 512Mi or 4Gi".to_owned());
             Err(Diagnostic::error(at, format!("{} is not a quantity", shown())).help(help))
         }
         Shape::Bool => typed

@@ -198,6 +198,10 @@ async fn a_key_is_any_text_and_is_never_logged(cluster: &Cluster, podtailor: &Po
             "keyed"
         ]
     );
+
+    let mut command = cluster.command(env!("CARGO_BIN_EXE_podtailor"));
+    let said = command.args(["caches", "--discard=PRIVATE"]).run().await;
+    assert_eq!(said.trim(), format!("deleted {RUNNER_NAMESPACE}/{claim}"));
 }
 
 async fn a_slow_api_server_costs_only_the_caches(cluster: &Cluster, podtailor: &Podtailor) {

@@ -253,3 +253,35 @@ async fn add_quota(cluster: &Cluster, namespace: &str) {
         .patch("ResourceQuota", namespace, "ci/status", &status)
         .await;
 }
+
+#[tokio::test]
+async fn it_tries_unsaved_rules_finds_dropped_fields_and_counts_as_no_job() {
+    let cluster = Cluster::start().await;
+    let podtailor = install(&cluster, json!({}), &[]).await;
+    let closed = "rules: [{name: closed, deny: closed today}]";
+    podtailor.save_rules("site", closed).await;
+    passes(&cluster, &["closed today"]).await;
+    let denied = r#"podtailor_admissions_total{result="denied"}"#;
+    assert!(podtailor.metric(denied).await < 1.0);
+
+    // This field is behind a feature gate that is off.
+    let edit = rules_config_map(
+        NAMESPACE,
+        "site",
+        &rule_setting("named", "{hostnameOverride: build}"),
+    );
+    let file = cluster.dir().join("edit.json");
+    std::fs::write(&file, edit.to_string()).unwrap();
+    let phrases = [
+        "--rules holds 1 rule",
+        "it leaves out spec.hostnameOverride",
+        "1 of 1 rules were tried",
+    ];
+    doctor_says(
+        &cluster,
+        &["--rules", file.to_str().unwrap()],
+        true,
+        &phrases,
+    )
+    .await;
+}

@@ -92,14 +92,6 @@ impl Observer {
         fs::read_to_string(&self.log).unwrap()
     }
 
-    /// The value of a series with no labels.
-    pub async fn metric(&self, name: &str) -> Option<u64> {
-        let metrics = self.get("/metrics").await;
-        metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-    }
-
     /// The newest records, from its port for queries.
     pub async fn records(&self) -> Vec<Value> {
         let request = self

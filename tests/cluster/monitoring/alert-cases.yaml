@@ -1,8 +1,8 @@
 # For each alert, series on which it fires after an hour, and series on which it must not.
 # Values are in promtool's notation, one each minute: 0+2x60 is 0, 2, 4 and so on.
 PodtailorDown:
-  firing: {'up{job="podtailor", pod="a"}': 0x60, 'up{job="podtailor-observer"}': 1x60}
-  resting: {'up{job="podtailor", pod="a"}': 0x60, 'up{job="podtailor", pod="b"}': 1x60}
+  firing: {'podtailor_ready{job="podtailor", pod="a"}': 0x60, 'podtailor_ready{job="podtailor-observer"}': 1x60}
+  resting: {'podtailor_ready{job="podtailor", pod="a"}': 0x60, 'podtailor_ready{job="podtailor", pod="b"}': 1x60}
 PodtailorCallsFailing:
   firing:
     'apiserver_admission_webhook_rejection_count{name="workflow-pods.podtailor.dev", error_type="calling_webhook_error"}': 0+1x60

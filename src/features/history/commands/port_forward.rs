@@ -37,7 +37,7 @@ impl PortForward {
             .await
             .map_err(|error| anyhow!("{error}. {OR_FILE}"))?;
         config.read_timeout = Some(ANSWER_TIMEOUT);
-        let client = Client::try_from(config)?;
+        let client = client::with(config)?;
         let namespace = match namespace {
             Some(namespace) => namespace,
             None => registered_namespace(&client)

@@ -16,7 +16,7 @@ use crate::{
     rules::{Rule, RuleSet},
     terminal::{
         render::{BAD, FAINT, NOTE, count},
-        tenancy::Tenancy,
+        tenancy::Owners,
         text::{self, STRONG, clean},
     },
 };
@@ -39,7 +39,7 @@ pub struct Options {
     )]
     rules: Vec<PathBuf>,
     #[command(flatten)]
-    tenancy: Tenancy,
+    owners: Owners,
     /// Exit with 1 if a job would be denied; or if a job would be changed or denied. Also if a job is unknown, or if there are no jobs
     #[arg(long, value_name = "RESULT")]
     fail_on: Option<FailOn>,
@@ -118,7 +118,7 @@ struct Tally {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<bool> {
-    let Some(rules) = options.tenancy.rules(&options.rules) else {
+    let Some(rules) = options.owners.rules(&options.rules) else {
         return Ok(false);
     };
     let filter = options.selection.filter(Some(DAY));
