@@ -14,11 +14,11 @@ data:
         pods: [workflow, step]
         namespaces: team-*
       validations:
-      - expression: requests.cpu.compareTo(quantity('16')) <= 0
+      - expression: requests.cpu <= 16
         message: a job may ask for at most 16 CPUs, not ${{ requests.cpu }}
-      - expression: requests.memory.compareTo(quantity('64Gi')) <= 0
+      - expression: requests.memory <= '64Gi'
         message: a job may ask for at most 64Gi of memory, not ${{ requests.memory }}
-      - expression: requests['nvidia.com/gpu'].compareTo(quantity('1')) <= 0
+      - expression: requests['nvidia.com/gpu'] <= 1
         message: a job may ask for at most one GPU
       - expression: object.spec.?priorityClassName.orValue('') in ['', 'ci']
         message: the only priority class for jobs is ci

@@ -12,9 +12,13 @@ mod page;
 #[path = "manual/shell.rs"]
 mod shell;
 
-use std::{collections::BTreeMap, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
 
 use serde_json::{Map, Value, json};
+use walkdir::WalkDir;
 
 use self::{
     page::{Block, Page, regex, root},
@@ -251,4 +255,34 @@ fn every_link_leads_somewhere_and_the_readme_leads_to_every_page() {
     let unlisted = unlisted.iter().map(|path| path.display());
     mistakes.extend(unlisted.map(|path| format!("README.md: no link to {path}")));
     assert_none(&mistakes, checked);
+}
+
+#[test]
+fn the_metrics_in_the_manual_are_those_that_the_program_registers() {
+    let registration = regex(r#"\.register(?:_with_unit)?\(\s*"(\w+)""#);
+    let mut registered = BTreeSet::new();
+    let files = WalkDir::new(root().join("src"))
+        .into_iter()
+        .map(Result::unwrap);
+    for file in files.filter(|it| it.file_type().is_file()) {
+        let source = fs::read_to_string(file.path()).unwrap();
+        let prefix = if file
+            .path()
+            .starts_with(root().join("src/features/headroom"))
+        {
+            "headroom_"
+        } else {
+            ""
+        };
+        let names = registration.captures_iter(&source);
+        registered
+            .extend(names.map(|name| format!("{prefix}{}", name[1].trim_start_matches(prefix))));
+    }
+    let page = fs::read_to_string(root().join("docs/observability.md")).unwrap();
+    let row = regex(r"(?m)^\| `([a-z_]+?)(_total|_seconds|_bytes)?` \|");
+    let listed: BTreeSet<_> = row
+        .captures_iter(&page)
+        .map(|name| name[1].to_owned())
+        .collect();
+    assert_eq!(listed, registered);
 }

@@ -1,4 +1,4 @@
-# A tag such as v1.2.3 publishes the image, the chart and the command. See docs/releasing.md.
+# A tag such as v1.2.3 publishes the image, the chart and the command. See CONTRIBUTING.md.
 name: Release
 
 on:

@@ -109,7 +109,7 @@ pub async fn measure(bench: &Bench, program: PathBuf) {
 
 async fn with_every_feature(bench: &Bench, program: PathBuf) {
     let on = json!({"enabled": true});
-    let values = json!({"runnerNamespaces": [RUNNER_NAMESPACE], "headroom": on, "caches": on, "busyRunners": on, "history": on});
+    let values = json!({"runnerNamespaces": [RUNNER_NAMESPACE], "headroom": on, "caches": on, "busyRunners": on, "history": on, "reports": on});
     for replica in bench.podtailor.serving() {
         replica.kill();
     }

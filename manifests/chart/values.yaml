@@ -24,7 +24,7 @@ rulesNamespaces: []
 rulesNamespaceSelector: {}
 # What the rules of those namespaces may also use: any of runners, headroom and caches.
 tenantsMay: []
-# Namespaces of runners, in which headroom and caches work. Rules need no such list.
+# Namespaces of runners, in which headroom, caches, busy runners and reports work. Rules need no such list.
 runnerNamespaces: []
 # Refuse a workflow pod that no rule matched.
 requireMatch: false
@@ -77,6 +77,7 @@ history:
     size: 5Gi
     # Empty means the cluster's default.
     storageClassName: ""
+    # Give its size too, since `helm template` cannot read it.
     existingClaim: ""
   # Where CPU and memory usage comes from: metrics-api, kubelet or none.
   usageSource: metrics-api
@@ -102,6 +103,7 @@ webhook:
   failurePolicy: Fail
   # Another policy for runners. With Ignore, jobs that need no workflow pod go on during an outage.
   runnerFailurePolicy: ""
+  # With IfNeeded, podtailor is called again if a later webhook changes the pod.
   reinvocationPolicy: Never
   # Kubernetes' maximum, since a pod is refused if ARC has not reported its job by then.
   timeoutSeconds: 30
@@ -123,7 +125,8 @@ tls:
   clientCA: ""
 
 replicas: 2
-# For API servers that cannot reach the pod network. The restricted level does not allow it.
+# For API servers that cannot reach the pod network. It needs the privileged Pod Security level.
+# A rollout then stops a replica before it starts the next, so keep at least two.
 hostNetwork: false
 # Use "[::]" where pods have IPv6 addresses.
 listenAddress: 0.0.0.0
@@ -133,6 +136,7 @@ adminPort: 8080
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 256Mi}
+# Name a class above your jobs', so that they cannot preempt podtailor.
 priorityClassName: ""
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
@@ -143,6 +147,7 @@ podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
 
+# For the replicas. It does not cover the observer.
 networkPolicy:
   enabled: false
   # Who may call the webhook besides the pods of kube-system, as a NetworkPolicy's `from`: the
@@ -150,7 +155,7 @@ networkPolicy:
   webhookFrom: []
   # Who may read the metrics. Empty means anyone.
   metricsFrom: []
-  # The only ports that podtailor may connect to.
+  # The ports that podtailor may connect to, besides DNS and its observer.
   apiServerPorts: [443, 6443]
 
 monitoring:

@@ -1,9 +1,11 @@
 //! The chart, the plain YAML, the image and `certs/install`.
 
 mod chart;
+mod example;
 mod features;
 mod keeping;
 mod platforms;
+mod reference;
 mod release;
 mod ungating;
 

@@ -1,4 +1,4 @@
-# Where podtailor departs from Kyverno on purpose. docs/kyverno.md lists these.
+# Where podtailor departs from Kyverno on purpose. docs/migrating.md lists these.
 case: text from the pod is never evaluated
 pod: {metadata: {annotations: {note: "{{ request.namespace }}"}}}
 rules:

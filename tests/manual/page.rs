@@ -30,7 +30,9 @@ impl Page {
     pub fn all() -> Vec<Self> {
         let docs = fs::read_dir(root().join("docs")).unwrap();
         let docs = docs.map(|entry| Path::new("docs").join(entry.unwrap().file_name()));
-        let mut paths: Vec<_> = docs.chain(["README.md".into()]).collect();
+        let mut paths: Vec<_> = docs
+            .chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(PathBuf::from))
+            .collect();
         paths.retain(|path| path.extension().is_some_and(|it| it == "md"));
         paths.sort();
         paths.into_iter().map(Self::read).collect()

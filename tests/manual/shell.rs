@@ -23,7 +23,7 @@ pub struct Output {
 impl Shell {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        for name in ["examples", "tests"] {
+        for name in ["examples", "manifests", "tests"] {
             symlink(root().join(name), folder.path().join(name)).unwrap();
         }
         Self(folder)

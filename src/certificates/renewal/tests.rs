@@ -183,7 +183,7 @@ fn replicas_that_want_different_names_agree_after_one_write_each() {
     assert_eq!(writes.collect::<Vec<_>>(), [1, 1, 0, 0]);
 }
 
-/// Built without the code under test, to the format that `docs/certificates.md` states.
+/// Built without the code under test, to the format that `CONTRIBUTING.md` states.
 #[test]
 fn a_secret_in_the_format_of_the_first_release_is_used_as_it_is() {
     let [new_ca, old_ca] = ["new", "old"].map(|name| {

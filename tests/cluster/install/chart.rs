@@ -208,25 +208,6 @@ async fn values_that_cannot_work_are_refused_by_name() {
     }
 }
 
-#[test]
-fn every_value_is_in_the_manual() {
-    let manual = read("docs/values.md");
-    let schema: Value = serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
-    for name in yaml(&read("manifests/chart/values.yaml"))
-        .as_object()
-        .unwrap()
-        .keys()
-    {
-        let paths = match schema["properties"][name]["properties"].as_object() {
-            Some(parts) => parts.keys().map(|part| format!("{name}.{part}")).collect(),
-            None => vec![name.clone()],
-        };
-        for path in paths {
-            assert!(manual.contains(&format!("`{path}`")), "{path}");
-        }
-    }
-}
-
 #[tokio::test]
 async fn the_api_server_accepts_what_every_value_adds() {
     let cluster = Cluster::start().await;

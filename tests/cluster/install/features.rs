@@ -46,7 +46,7 @@ fn declared(account: &str, grants: &Value) -> Vec<String> {
     items(grants).iter().flat_map(of_grant).collect()
 }
 
-fn granted(objects: &[Value]) -> BTreeSet<String> {
+pub fn granted(objects: &[Value]) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for binding in objects.iter().filter(|it| it["roleRef"].is_object()) {
         let (namespace, wanted) = (&binding["metadata"]["namespace"], &binding["roleRef"]);
