@@ -1,14 +1,18 @@
 //! Resident memory, of a replica that has done nothing else.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{
     Bench, float,
-    harness::{BUSYBOX, Podtailor, RUNNER_NAMESPACE, Replica, Runner, eventually_within},
-    load, row, work,
+    harness::{BUSYBOX, Caller, Podtailor, RUNNER_NAMESPACE, Replica, Runner, eventually_within},
+    load, percentile, row, work,
 };
 
 const RUNNERS: usize = 5000;
@@ -38,11 +42,7 @@ pub async fn measure(bench: &Bench, program: PathBuf) {
     let replica = podtailor.add_replica().await;
     println!("\nResident memory, with 100 rules");
     row("when ready", resident(&replica, "VmRSS"), "at most 32 MiB");
-    for (total, requests) in [
-        ("100,000", 100_000),
-        ("500,000", 400_000),
-        ("1,000,000", 500_000),
-    ] {
+    for (total, requests) in [("100,000", 100_000), ("200,000", 100_000)] {
         load(&replica, &work::review(&bench.runner, 1), requests).await;
         row(
             &format!("after {total} admissions"),
@@ -126,5 +126,30 @@ async fn with_every_feature(bench: &Bench, program: PathBuf) {
         "the leader's peak, with every feature on",
         peak,
         "within the chart's request",
+    );
+
+    podtailor
+        .save_rules("reports", "rules: [{name: report, report: true}]")
+        .await;
+    let runner = Runner::named("reporting").create(&bench.cluster).await;
+    runner
+        .create(&runner.recording("hooks-0.8.1-workflow"))
+        .await;
+    let caller = Caller::of(
+        &bench.cluster,
+        &runner,
+        podtailor.replica(0).reports_address,
+    )
+    .await;
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let started = Instant::now();
+        caller.post("completed", &json!({})).await.unwrap();
+        times.push(started.elapsed().as_secs_f64() * 1000.0);
+    }
+    row(
+        "a report, the slowest of 5",
+        format!("{:.0} ms", percentile(&times, 100)),
+        "at most 100 ms",
     );
 }

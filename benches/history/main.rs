@@ -23,7 +23,7 @@ mod tests {
 use std::{env, fmt::Display, fs, path::PathBuf, time::Duration};
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
 use tests::{
     harness::{self, Cluster, Podtailor, RUNNER_NAMESPACE, Run, Runner, eventually_within, until},
     observer::Observer,
@@ -74,7 +74,7 @@ async fn main() {
     let database = cluster.dir().join("history.db");
     let observer = Observer::start(&cluster, &command, &database).await;
     let runner = Runner::named(RUNNER).create(&cluster).await;
-    let pod = runner
+    runner
         .create(&runner.recording("hooks-0.8.1-workflow"))
         .await;
     let status = format!("{}/status", runner.workflow_pod_name());
@@ -83,6 +83,14 @@ async fn main() {
             "Pod",
             RUNNER_NAMESPACE,
             &status,
+            &json!({"status": {"phase": "Succeeded"}}),
+        )
+        .await;
+    cluster
+        .patch(
+            "Pod",
+            RUNNER_NAMESPACE,
+            &format!("{RUNNER}/status"),
             &json!({"status": {"phase": "Succeeded"}}),
         )
         .await;
@@ -100,13 +108,8 @@ async fn main() {
     queries::measure(&program, &database, records).await;
     measure_webhook(program.clone(), &cluster, &podtailor, &runner, running * 4).await;
 
-    // The copies come with their annotation.
-    cluster
-        .kubectl(&["delete", "mutatingwebhookconfiguration", "000-podtailor"])
-        .await;
-    podtailor.replica(0).kill();
     let observer = Observer::start(&cluster, &command, &database).await;
-    start_copies(&cluster, &pod, running).await;
+    start_jobs(&cluster, running).await;
     println!("\nThe observer's peak memory, with {running} jobs running");
     row(
         "as they start",
@@ -120,43 +123,33 @@ async fn main() {
         peak_memory(&observer, running).await,
         "at most 100 MiB",
     );
+    let bill = observer
+        .ask(&json!({"usage": {"filter": {}, "by": ["job"]}}))
+        .await;
+    assert!(bill["usage"].is_object());
+    row(
+        "and a month's usage by job",
+        peak_memory(&observer, running).await,
+        "at most 100 MiB",
+    );
 }
 
 fn row(label: &str, figure: impl Display, against: impl Display) {
     println!("  {label:<46}{:>22}   {against}", figure.to_string());
 }
 
-/// Running workflow pods like `pod`, each with an EphemeralRunner.
-async fn start_copies(cluster: &Cluster, pod: &Value, count: u32) {
-    let mut objects = [
-        cluster
-            .get("EphemeralRunner", RUNNER_NAMESPACE, RUNNER)
-            .await,
-        pod.clone(),
-    ];
-    for object in &mut objects {
-        json_patch::merge(
-            &mut object["metadata"],
-            &json!({"uid": null, "resourceVersion": null, "managedFields": null}),
-        );
-    }
-    objects[1]["spec"]["nodeName"] = "node-a".into();
-    let texts = objects.map(|object| object.to_string());
+async fn start_jobs(cluster: &Cluster, count: u32) {
     let start = async |number: u32| {
-        let name = format!("linux-large-8kx2p-runner-{number:05}");
-        for text in &texts {
-            cluster
-                .create(&serde_json::from_str(&text.replace(RUNNER, &name)).unwrap())
-                .await;
-        }
+        let runner = Runner::named(&format!("running-{number:05}"))
+            .create(cluster)
+            .await;
+        runner
+            .create(&runner.recording("hooks-0.7.0-workflow"))
+            .await;
+        let status = format!("{}/status", runner.workflow_pod_name());
         let running = json!({"status": {"phase": "Running"}});
         cluster
-            .patch(
-                "Pod",
-                RUNNER_NAMESPACE,
-                &format!("{name}-workflow/status"),
-                &running,
-            )
+            .patch("Pod", RUNNER_NAMESPACE, &status, &running)
             .await;
     };
     stream::iter(0..count).for_each_concurrent(16, start).await;

@@ -13,6 +13,7 @@
 
 mod api;
 mod balancer;
+mod caller;
 mod chart;
 mod cluster;
 mod fixtures;
@@ -27,6 +28,7 @@ mod sandbox;
 mod wait;
 
 pub use api::{Admitted, Api};
+pub use caller::{Caller, SERVER_NAME};
 pub use chart::{NAMESPACE, render_chart};
 pub use cluster::{Cluster, Component};
 pub use fixtures::{RUNNER_ACCOUNT, RUNNER_NAMESPACE, arc_crd, node, rules_config_map, yaml};

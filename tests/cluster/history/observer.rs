@@ -92,21 +92,24 @@ impl Observer {
         fs::read_to_string(&self.log).unwrap()
     }
 
-    /// The newest records, from its port for queries.
+    /// The value of a series with no labels.
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub async fn metric(&self, name: &str) -> Option<u64> {
+        let metrics = self.get("/metrics").await;
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    }
+
+    pub async fn ask(&self, query: &Value) -> Value {
+        let request = self.http.post(format!("http://{}/v1/query", self.queries));
+        let answer = request.json(query).send().await.unwrap();
+        answer.error_for_status().unwrap().json().await.unwrap()
+    }
+
+    /// The newest records.
     pub async fn records(&self) -> Vec<Value> {
-        let request = self
-            .http
-            .post(format!("http://{}/v1/query", self.queries))
-            .json(&json!({"jobs": {}}));
-        let answer: Value = request
-            .send()
-            .await
-            .unwrap()
-            .error_for_status()
-            .unwrap()
-            .json()
-            .await
-            .unwrap();
+        let answer = self.ask(&json!({"jobs": {}})).await;
         let entries = answer["jobs"]["entries"].as_array().unwrap();
         entries
             .iter()

@@ -12,8 +12,8 @@ use axum::{Router, body::Bytes, extract::State, http::Uri};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, process::Command};
 
-use super::{Caller, NAME, WORKFLOW, start};
-use crate::harness::{Cluster, Run, Runner, unused_address};
+use super::{WORKFLOW, start};
+use crate::harness::{Caller, Cluster, Run, Runner, SERVER_NAME, unused_address};
 
 /// What the runner uploaded.
 #[derive(Debug, Default)]
@@ -167,7 +167,7 @@ async fn run(
     );
     worker
         .env("PODTAILOR_REPORTS_ADDRESS", podtailor.to_string())
-        .env("PODTAILOR_REPORTS_NAME", NAME);
+        .env("PODTAILOR_REPORTS_NAME", SERVER_NAME);
     worker.envs(own_hook.map(|_| ("PODTAILOR_OWN_HOOK_STARTED", home.join("own.sh"))));
     // The worker exits with 100 plus the job's result.
     let output = worker.output().await.unwrap();
