@@ -359,6 +359,16 @@ fn a_mistake_is_named_before_a_job_meets_it() {
             0,
             "not a URL",
         ),
+        (
+            "headroom: {requests: {cpu: 1}}\n  mutate: {patchStrategicMerge: {spec: {containers: [{name: $job, resources: {limits: {cpu: 8}}}]}}}",
+            0,
+            "but reserves 1",
+        ),
+        (
+            "match: {pods: runner}\n  mutate: {patchStrategicMerge: {spec: {containers: [{name: $runner, resources: {limits: {cpu: 200m}}}]}}}",
+            0,
+            "raise it to 1",
+        ),
         (&sized("requests"), 0, "thousandths"),
         (&sized("limits"), 1, "thousandths"),
     ] {

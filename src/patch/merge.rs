@@ -248,7 +248,14 @@ impl Patch {
             }
             Self::List(list) => {
                 let entries = list.entries.iter().filter(|entry| !entry.delete);
-                entries.map(|entry| entry.patch.outline()).collect()
+                let named = |entry: &Entry| {
+                    let mut outline = entry.patch.outline();
+                    if let Some(selection) = &entry.selection {
+                        *outline.make(&["name"]) = selection.spelling.as_str().into();
+                    }
+                    outline
+                };
+                entries.map(named).collect()
             }
         }
     }

@@ -16,6 +16,8 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Selection {
+    /// As it was written, such as `$job`.
+    pub spelling: String,
     names: Names,
     /// Whether an expression in the entry reads `container`.
     pub reads_container: bool,
@@ -37,6 +39,7 @@ impl Selection {
             _ => Names::Exact(name.to_owned()),
         };
         Self {
+            spelling: format!("${name}"),
             names,
             reads_container: false,
         }

@@ -96,7 +96,7 @@ impl Headroom {
 fn spelt_out(rule: &Definition, side: &str) -> Size {
     rule.outlines().fold(Size::default(), |most, pod| {
         let job = pod::containers(&pod)
-            .filter(|it| it["name"] == "$job" || it["name"] == pod::JOB_CONTAINER);
+            .filter(|it| ["$job", "$*", pod::JOB_CONTAINER].contains(&it["name"].text()));
         job.fold(most, |most, job| {
             most.at_least(&Size::of(&job["resources"][side]))
         })

@@ -257,10 +257,31 @@ async fn add_quota(cluster: &Cluster, namespace: &str) {
 #[tokio::test]
 async fn it_tries_unsaved_rules_finds_dropped_fields_and_counts_as_no_job() {
     let cluster = Cluster::start().await;
-    let podtailor = install(&cluster, json!({}), &[]).await;
+    let label = json!({"podtailor.dev/tenant": "true"});
+    let podtailor = install(
+        &cluster,
+        json!({"rulesNamespaceSelector": {"matchLabels": label}}),
+        &[],
+    )
+    .await;
+    cluster
+        .patch(
+            "Namespace",
+            "",
+            RUNNER_NAMESPACE,
+            &json!({"metadata": {"labels": label}}),
+        )
+        .await;
+    podtailor
+        .save(&rules_config_map(
+            RUNNER_NAMESPACE,
+            "own",
+            "rules: [{name: own}]",
+        ))
+        .await;
     let closed = "rules: [{name: closed, deny: closed today}]";
     podtailor.save_rules("site", closed).await;
-    passes(&cluster, &["closed today"]).await;
+    passes(&cluster, &["closed today", "arc-runners/own holds 1 rule"]).await;
     let denied = r#"podtailor_admissions_total{result="denied"}"#;
     assert!(podtailor.metric(denied).await < 1.0);
 
@@ -275,7 +296,7 @@ async fn it_tries_unsaved_rules_finds_dropped_fields_and_counts_as_no_job() {
     let phrases = [
         "--rules holds 1 rule",
         "it leaves out spec.hostnameOverride",
-        "1 of 1 rules were tried",
+        "2 of 2 rules were tried",
     ];
     doctor_says(
         &cluster,
