@@ -13,6 +13,7 @@ use crate::{
     rules::{Action, Definition, Placement},
     text::{
         diagnostic::{Diagnostic, Diagnostics},
+        json::Json,
         yaml::{Node, Trail},
     },
 };
