@@ -73,7 +73,14 @@ impl BusyRunners {
     async fn lead(&self) {
         let writes = RateLimit::new(100, 500);
         let (evaluations, evaluated) = Evaluations::new(self.slow_work.clone());
-        let runners = || Vec::from_iter(self.jobs.runners.all().into_iter().map(|(key, _)| key));
+        let runners = || {
+            self.jobs
+                .runners
+                .all()
+                .into_iter()
+                .map(|(key, _)| key)
+                .collect::<Vec<_>>()
+        };
         let changed = stream::select_all([
             self.jobs
                 .assignments

@@ -62,6 +62,7 @@ pub const FEATURE: Feature = Feature {
 
 #[derive(clap::Args)]
 #[group(id = "headroom-options")]
+#[expect(clippy::struct_field_names, reason = "they name the flags")]
 pub struct Options {
     /// The image of placeholders, the pods that hold reserved capacity
     #[arg(long, env = "PODTAILOR_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10", value_parser = NonEmptyStringValueParser::new())]

@@ -30,7 +30,10 @@ fn refuses_legacy_runners(found: &Installation, rule: &Rule) -> Option<Finding> 
     let mut namespaces = found.runners.legacy_namespaces.iter();
     let namespace = namespaces.find(|namespace| rule.reaches(namespace))?;
     let is_unknown = |condition: &Condition| matches!(condition, Condition::Text(key, _) if key.needs_job() || *key == Key::ScaleSets);
-    let preconditions = rule.preconditions.iter().flat_map(|it| it.variables());
+    let preconditions = rule
+        .preconditions
+        .iter()
+        .flat_map(crate::expression::Expression::variables);
     let needs_unknown = rule
         .conditions()
         .any(|(_, condition)| is_unknown(condition))

@@ -54,11 +54,11 @@ fn matching<'r>(
     for rule in (rules.all().iter())
         .filter(|rule| !rule.equipment.is_empty() && rule.reaches(subject.namespace))
     {
-        let matches = accounts.pay(rule, || select::matches_before_job(rule, &stand_in));
-        match matches.and_then(|result| result.map_err(|error| error.to_string())) {
+        let verdict = accounts.pay(rule, || select::matches_before_job(rule, &stand_in));
+        match verdict.and_then(|result| result.map_err(|error| error.to_string())) {
             Ok(false) => {}
             Ok(true) if rule.is_audit() => {
-                journal.revise(rule, Status::Audited("would equip the runner".to_owned()))
+                journal.revise(rule, Status::Audited("would equip the runner".to_owned()));
             }
             Ok(true) => matched.push(rule),
             Err(error) => {

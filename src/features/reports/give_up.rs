@@ -51,13 +51,12 @@ impl Controller {
             jobs.obstacles.changes(),
         );
         let waiting = || {
-            Vec::from_iter(
-                jobs.pods
-                    .all()
-                    .into_iter()
-                    .filter(|(_, pod)| !pod.status.has_started)
-                    .map(|(key, _)| key),
-            )
+            jobs.pods
+                .all()
+                .into_iter()
+                .filter(|(_, pod)| !pod.status.has_started)
+                .map(|(key, _)| key)
+                .collect::<Vec<_>>()
         };
         let mut runners = stream::select(
             jobs.runners.replay().map(|it| it.key),

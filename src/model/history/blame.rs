@@ -134,15 +134,17 @@ pub fn leads(path: &str, value: &Value, found: &mut impl FnMut(&str, Lead)) {
         ["spec", "volumes", ..] | ["spec", _, _, "env" | "envFrom", ..] => {
             let last = steps.last().copied().unwrap_or_default();
             names(last, value, &mut |name| {
-                found(path, Lead::Name(name.into()))
+                found(path, Lead::Name(name.into()));
             });
         }
         ["spec", _, container, "image" | "imagePullPolicy"] => {
-            found(path, Lead::Image(container.into()))
+            found(path, Lead::Image(container.into()));
         }
         ["spec", _, container, "command" | "args"] => found(path, Lead::Command(container.into())),
         ["spec", "containers" | "initContainers", _, name, ..] | ["spec", name, ..] => {
-            field(name).into_iter().for_each(|lead| found(path, lead));
+            if let Some(lead) = field(name) {
+                found(path, lead);
+            }
         }
         _ => {}
     }
@@ -215,7 +217,7 @@ mod tests {
         ] {
             let (failure, mut paths) = (Failure::new(outcome, reason.to_owned()), Vec::new());
             leads("/spec", &spec, &mut |path, lead| {
-                paths.extend(lead.bears_on(&failure).then(|| path.to_owned()))
+                paths.extend(lead.bears_on(&failure).then(|| path.to_owned()));
             });
             assert_eq!(paths.join(" "), expected, "{reason}");
         }

@@ -232,8 +232,9 @@ impl Learnt {
 /// have peaked between them. Such a run counts only if it was the largest. Also returns when the last other run ended.
 fn without_brief(runs: &[Run]) -> (Vec<&Run>, Option<i64>) {
     let measured = runs.iter().map(|run| run.seconds).filter(|it| *it > 0);
-    let least = (all_but(0.25, &sorted(measured)) / 4).max(1);
-    let (mut full, brief): (Vec<&Run>, Vec<_>) = runs.iter().partition(|run| run.seconds >= least);
+    let shortest = (all_but(0.25, &sorted(measured)) / 4).max(1);
+    let (mut full, brief): (Vec<&Run>, Vec<_>) =
+        runs.iter().partition(|run| run.seconds >= shortest);
     let last = full.iter().map(|run| run.ended).max();
     let highest = full.iter().map(|run| run.memory_bytes).max();
     full.extend(

@@ -5,10 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::world::{NAMESPACES, SCALE_SETS, TENANT, World};
-use crate::{
-    harness::{Runner, eventually, replace_claims, until},
-    reports::Caller,
-};
+use crate::harness::{Caller, Runner, eventually, replace_claims, until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {

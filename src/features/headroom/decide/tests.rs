@@ -257,7 +257,7 @@ fn capacity_goes_to_the_highest_priority_and_then_to_the_oldest() {
         });
         for refused in &runners[..2] {
             scene.placeholder(refused, |it| {
-                (it.pod.node, it.pod.refusal) = (None, Some("Insufficient cpu".into()))
+                (it.pod.node, it.pod.refusal) = (None, Some("Insufficient cpu".into()));
             });
         }
         scene.placeholder(&runners[2], |_| {});
@@ -276,7 +276,7 @@ fn a_placeholder_is_removed_for_a_pod_that_waits_for_its_dra_device() {
     let runner = scene.running("r");
     let placeholder = scene.placeholder(&runner, |_| {});
     scene.workflow(&runner, |it| {
-        it.pod.refusal = Some("1 cannot allocate all claims".into())
+        it.pod.refusal = Some("1 cannot allocate all claims".into());
     });
     scene.after(5, &of(&runner));
     let action = scene.after(0, &Subject::from(&placeholder)).action;

@@ -163,13 +163,12 @@ fn table(rows: &[UsageRow], total: &UsageRow, by: &[Grouping]) -> String {
         let figures = figures(row)
             .into_iter()
             .map(|(_, figure)| cell(number(figure, 2)));
-        Vec::from_iter(
-            names
-                .into_iter()
-                .map(cell)
-                .chain([cell(row.jobs.to_string())])
-                .chain(figures),
-        )
+        names
+            .into_iter()
+            .map(cell)
+            .chain([cell(row.jobs.to_string())])
+            .chain(figures)
+            .collect::<Vec<_>>()
     };
     let label = ["total"]
         .into_iter()
@@ -183,7 +182,7 @@ fn table(rows: &[UsageRow], total: &UsageRow, by: &[Grouping]) -> String {
         .chain(["JOBS"])
         .chain(figures(total).into_iter().map(|(heading, _)| heading));
     let lines = rows.iter().map(|row| line(row.names(by).collect(), row));
-    text::table(&Vec::from_iter(headings), lines.chain([last.collect()]))
+    text::table(&headings.collect::<Vec<_>>(), lines.chain([last.collect()]))
 }
 
 fn csv(rows: &[UsageRow], by: &[Grouping]) -> anyhow::Result<Vec<u8>> {
@@ -230,7 +229,11 @@ fn as_text(name: &str) -> String {
             .starts_with(['=', '+', '-', '@']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
-    Vec::from_iter(text::clean(name).split(';').map(guard)).join(";")
+    text::clean(name)
+        .split(';')
+        .map(guard)
+        .collect::<Vec<_>>()
+        .join(";")
 }
 
 #[cfg(test)]

@@ -319,7 +319,7 @@ fn advice(record: &Record) -> Vec<String> {
     let is_related = |change: &&Change| {
         let (failure, mut is_related) = (record.failure(), false);
         blame::leads(&change.path, &change.value, &mut |_, lead| {
-            is_related |= failure.as_ref().is_some_and(|it| lead.bears_on(it))
+            is_related |= failure.as_ref().is_some_and(|it| lead.bears_on(it));
         });
         is_related
     };

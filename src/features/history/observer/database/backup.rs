@@ -46,7 +46,7 @@ impl Database {
                     ValueRef::Text(text) => json!(String::from_utf8_lossy(text)),
                     ValueRef::Null | ValueRef::Blob(_) => Value::Null,
                 });
-                serde_json::to_writer(&mut out, &(table, Vec::from_iter(values)))?;
+                serde_json::to_writer(&mut out, &(table, values.collect::<Vec<_>>()))?;
                 writeln!(out)?;
             }
         }

@@ -47,7 +47,7 @@ impl Database {
         {
             self.add_idle_headroom(filter, &mut bill)?;
         }
-        let (prices, mut rows) = (self.prices()?, Vec::from_iter(bill.rows.into_values()));
+        let (prices, mut rows) = (self.prices()?, bill.rows.into_values().collect::<Vec<_>>());
         for row in &mut rows {
             // Nothing says how busy a GPU was, and no other pod can use it meanwhile.
             row.used = row.used.map(|used| Hours {
@@ -122,7 +122,7 @@ impl Bill<'_> {
                 Grouping::Day => {
                     row.day = Timestamp::from_second(found.get(0)?)
                         .ok()
-                        .map(|it| it.strftime("%F").to_string())
+                        .map(|it| it.strftime("%F").to_string());
                 }
                 Grouping::Namespace => row.namespace = text(1)?,
                 Grouping::ScaleSet => row.scale_set = text(2)?,

@@ -355,14 +355,16 @@ fn a_bill_counts_each_job_in_one_period_with_its_runner_and_steps() {
             .usage(&filter, &[Grouping::Label("team".into())])
             .unwrap()
             .rows;
-        Vec::from_iter(rows.iter().map(|it| {
-            format!(
-                "{} {} {}",
-                it.labels["team"],
-                it.requested.cpu_hours,
-                it.cost.unwrap()
-            )
-        }))
+        rows.iter()
+            .map(|it| {
+                format!(
+                    "{} {} {}",
+                    it.labels["team"],
+                    it.requested.cpu_hours,
+                    it.cost.unwrap()
+                )
+            })
+            .collect::<Vec<_>>()
     };
     assert_eq!(bill(0, 24), ["web 5.5 31", "ml 2.75 15.5"]);
     assert_eq!(bill(24, 48), ["web 2.75 15.5"]);

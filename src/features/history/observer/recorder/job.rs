@@ -90,7 +90,7 @@ impl Job {
         match sighting {
             Sighting::Runner { pod, .. } => self.see_runner(pod),
             Sighting::Pod { pod, is_gone, .. } if pod.kind == Some(Kind::Step) => {
-                self.see_step(pod, *is_gone, now)
+                self.see_step(pod, *is_gone, now);
             }
             Sighting::Pod { pod, .. } => self.see_workflow_pod(pod, note, now),
             Sighting::Assigned(it) => self.assign(&it.scale_set, it.work.as_deref()),
