@@ -91,10 +91,8 @@ async fn only_a_runners_own_first_report_in_time_is_taken() {
         .token(RUNNER_NAMESPACE, account, Some(&late.pod))
         .await;
     for token in [forged, ordinary, String::new()] {
-        let stranger = Caller {
-            token,
-            ..caller(&late, 1).await
-        };
+        let mut stranger = caller(&late, 1).await;
+        stranger.token = token;
         assert_eq!(stranger.post("completed", &json!({})).await, Err(401));
     }
 

@@ -17,10 +17,6 @@ async fn rendered(values: &Value, kind: &str, name: &str) -> Value {
         .unwrap()
 }
 
-fn read(path: &str) -> String {
-    fs::read_to_string(project_path(path)).unwrap()
-}
-
 /// Every value that adds something and keeps the pod within the restricted level.
 fn everything() -> Value {
     yaml(

@@ -30,7 +30,7 @@ impl Uploads {
             .into_iter()
             .flatten();
         steps
-            .flat_map(|step| step["annotations"].as_array())
+            .filter_map(|step| step["annotations"].as_array())
             .flatten()
             .collect()
     }
@@ -210,7 +210,7 @@ async fn serve_github() -> (Arc<Mutex<Uploads>>, String) {
             "/blob/GetJobLogsSignedBlobURL" => uploads.log += &text,
             "/blob/GetStepSummarySignedBlobURL" => uploads.summary += &text,
             path if path.ends_with("completejob") => {
-                uploads.completion = serde_json::from_str(&text).unwrap()
+                uploads.completion = serde_json::from_str(&text).unwrap();
             }
             _ => {}
         }
