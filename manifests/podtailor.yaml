@@ -190,9 +190,10 @@ spec:
       serviceAccountName: podtailor
       # The Service's links would be PODTAILOR_ variables, which are podtailor's flags.
       enableServiceLinks: false
-      # Shutting down takes up to 20 s: 5 for the endpoints to follow, and 15 to drain.
       # The shutdown delay, and then the longest that an admission can wait.
       terminationGracePeriodSeconds: 40
+      nodeSelector:
+        kubernetes.io/os: linux
       securityContext:
         runAsNonRoot: true
         seccompProfile:
