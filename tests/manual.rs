@@ -259,7 +259,11 @@ fn every_link_leads_somewhere_and_the_readme_leads_to_every_page() {
 
 #[test]
 fn the_metrics_in_the_manual_are_those_that_the_program_registers() {
-    let registration = regex(r#"\.register(?:_with_unit)?\(\s*"(\w+)""#);
+    let registration = regex(
+        r#"(?:\.register(?:_with_unit)?\(|add\(\s*registry,|encode_descriptor\()\s*"(\w+)"|"(source_\w+)","#,
+    );
+    let suffix = regex("_(total|seconds|bytes)$");
+    let stem = |name: &str| suffix.replace(name, "").into_owned();
     let mut registered = BTreeSet::new();
     let files = WalkDir::new(root().join("src"))
         .into_iter()

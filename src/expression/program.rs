@@ -120,7 +120,9 @@ impl Program {
 
     /// Runs on what is left of this thread's budget.
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Error> {
-        let inputs: Vec<_> = self.variables.iter().map(|v| scope.variable(*v)).collect();
+        // The parts of `job` come last, and have no value of their own.
+        let roots = self.variables.iter().take(self.reads.len());
+        let inputs: Vec<_> = roots.map(|v| scope.variable(*v)).collect();
         let result = self.run(inputs.iter().map(Option::as_deref), &[])?;
         let result = budget::admit_result(&*result).and_then(|()| json::from_cel(&*result));
         result.map_err(|cause| self.error(cause))

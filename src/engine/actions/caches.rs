@@ -73,6 +73,16 @@ pub fn claims_of(pod: &Value) -> impl Iterator<Item = &str> {
     volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
+/// Whether it mounts a claim of a pool, and not only its runner's work claim.
+pub fn has_lent_claim(pod: &Value) -> bool {
+    pod["spec"]["volumes"].items().iter().any(|volume| {
+        volume["name"].text().starts_with("cache-")
+            && volume["persistentVolumeClaim"]["claimName"]
+                .text()
+                .starts_with("podtailor-")
+    })
+}
+
 fn volume_name(cache: &Cache) -> String {
     format!("cache-{}", cache.pool.name)
 }

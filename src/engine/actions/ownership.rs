@@ -33,8 +33,8 @@ pub fn own_by_runner<'s>(pod: &mut Value, subject: &'s Subject<'_>) -> Option<&'
 /// A runner that is killed deletes no pod, so one that holds a cache or a reservation must go with it.
 pub fn tie_to_runner(pod: &mut Value, subject: &Subject<'_>) {
     let is_hooks = subject.kind.is_some_and(|kind| !kind.is_runner());
-    let holds = caches::claims_of(pod).next().is_some()
-        || pod["metadata"]["labels"][RESERVATION_LABEL].is_string();
+    let holds =
+        caches::has_lent_claim(pod) || pod["metadata"]["labels"][RESERVATION_LABEL].is_string();
     if holds && subject.kind == Some(Kind::Workflow) {
         own_by_runner(pod, subject);
     }

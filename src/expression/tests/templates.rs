@@ -58,7 +58,10 @@ fn a_result_is_never_evaluated_again() {
 #[test]
 fn a_template_names_each_variable_once() {
     let template = Template::compile("${{ job.name }}${{ env.A + job.name }}").unwrap();
-    assert_eq!(template.variables(), [Variable::Job, Variable::Env]);
+    assert_eq!(
+        template.variables(),
+        [Variable::Job, Variable::JobName, Variable::Env]
+    );
     assert!(Template::is_in("a ${{ b"));
     assert!(!Template::is_in("${HOME} {{ a }} $(B)"));
 }

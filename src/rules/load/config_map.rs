@@ -172,7 +172,7 @@ impl ConfigMap {
         gatherer.finish(
             Group {
                 name: Some(self.name.clone()),
-                namespace: Some(self.namespace.clone()),
+                namespace: (!self.namespace.is_empty()).then(|| self.namespace.clone()),
                 rules: Vec::new(),
             },
             loaded,
