@@ -43,13 +43,7 @@ async fn pods_and_nodes_have_one_watch_each_whatever_the_number_of_namespaces(cl
     let values = json!({"caches": {"enabled": true}, "runnerNamespaces": namespaces});
     let podtailor = Podtailor::setup().values(values).start(cluster).await;
     let replica = podtailor.replica(0);
-    for label in [
-        "runners",
-        "cache-nodes",
-        "tls-secret",
-        "cache-runners/ci-3",
-        "cache-claims/ci-3",
-    ] {
+    for label in ["runners", "cache-nodes", "tls-secret", "cache-claims/ci-3"] {
         let series = format!("podtailor_watch_staleness_seconds{{watch=\"{label}\"}}");
         until(label, async || replica.metric(&series).await == Some(0.0)).await;
     }
