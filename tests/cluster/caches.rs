@@ -13,7 +13,9 @@ use crate::harness::{Api, Cluster, Podtailor, RUNNER_NAMESPACE, Runner, eventual
 const CLAIM: &str = "PersistentVolumeClaim";
 
 async fn start_podtailor(cluster: &Cluster, replicas: usize) -> Podtailor {
-    let values = json!({"caches": {"enabled": true}, "runnerNamespaces": [RUNNER_NAMESPACE]});
+    // No ARC is here to create a runner again after a killed replica has cut its call off.
+    let webhook = json!({"runnerFailurePolicy": "Ignore"});
+    let values = json!({"caches": {"enabled": true}, "runnerNamespaces": [RUNNER_NAMESPACE], "webhook": webhook});
     let setup = Podtailor::setup().values(values).replicas(replicas);
     setup.start(cluster).await
 }

@@ -101,7 +101,7 @@ async fn discard(
         {
             bail!("the claim {name} changed meanwhile; run this again");
         }
-        text::print(&format!("deleted {name}\n"))?;
+        text::print(&format!("deleted {name}"))?;
     }
     Ok(())
 }

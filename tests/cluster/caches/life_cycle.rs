@@ -185,7 +185,7 @@ async fn a_key_is_any_text_and_is_never_logged(cluster: &Cluster, podtailor: &Po
         .map(str::trim)
         .filter(|cell| !cell.is_empty())
         .collect();
-    let key = r#"linux-large private é/\n\"key"#;
+    let key = r#"linux-large private é/\n"key"#;
     assert_eq!(
         cells[..7],
         [
