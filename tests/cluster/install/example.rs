@@ -29,6 +29,7 @@ async fn each_team_gets_its_own_rules_and_every_feature() {
         ("team-web", "browser-tests", "2Gi"),
         ("team-ml", "shared-memory", "1Gi"),
     ] {
+        cluster.add_runner_namespace(team).await;
         let runner = Runner::named("runner")
             .namespace(team)
             .create(&cluster)

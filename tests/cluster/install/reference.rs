@@ -21,31 +21,44 @@ const HEAD: &str = "# Reference
 ## Commands
 
 The exit status is 0 if all is well, 2 for bad usage, and 1 if the input is wrong, a pod is refused or a check fails. A folder is read with its subfolders:
-each `.yaml`, `.yml` and `.json` file that is not hidden, in the order of their names. `--help` also names each flag's environment variable.
+each `.yaml`, `.yml` and `.json` file that is not hidden, in the order of their names. A flag that several commands share is explained once. `--help` also names each flag's environment variable.
 ";
 
 async fn help(command: &[&str]) -> String {
     let mut podtailor = Command::new(env!("CARGO_BIN_EXE_podtailor"));
     let text = podtailor.env_clear().args(command).arg("-h").run().await;
-    let noise = Regex::new(r"\s+\[env: \w+=\]|(?m)^ +-h, --help\s+Print help.*\n?| +$").unwrap();
-    noise.replace_all(&text, "").trim().to_owned()
+    let clean = |text: &str, pattern, with| {
+        Regex::new(pattern)
+            .unwrap()
+            .replace_all(text, with)
+            .into_owned()
+    };
+    // One line for each flag, whatever the width of the terminal.
+    let text = clean(&text, r"\s*\n {8,}", "  ");
+    let text = clean(
+        &text,
+        r"\s+\[env:\s+\w+=\]|(?m)^ +-h, --help\s+Print help.*\n?| +$",
+        "",
+    );
+    clean(&text, r"(\S) {2,}", "$1 ").trim().to_owned()
 }
 
 async fn commands(page: &mut String) {
-    let overview = help(&[]).await;
+    let (overview, mut explained) = (help(&[]).await, BTreeSet::new());
+    let flag = Regex::new(r"^ +(-\w, )?--[\w-]+( <\w+>)?").unwrap();
     for name in Regex::new(r"(?m)^  ([a-z]+) ")
         .unwrap()
         .captures_iter(&overview)
+        .filter(|name| &name[1] != "help")
     {
-        if &name[1] != "help" {
-            writeln!(
-                page,
-                "\n### {}\n\n```text\n{}\n```",
-                &name[1],
-                help(&[&name[1]]).await
-            )
-            .unwrap();
+        writeln!(page, "\n### {}\n\n```text", &name[1]).unwrap();
+        for line in help(&[&name[1]]).await.lines() {
+            let repeated = flag
+                .find(line)
+                .filter(|_| !explained.insert(line.to_owned()));
+            writeln!(page, "{}", repeated.map_or(line, |flag| flag.as_str())).unwrap();
         }
+        page.push_str("```\n");
     }
 }
 
