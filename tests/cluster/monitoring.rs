@@ -135,6 +135,16 @@ async fn every_panel_and_alert_finds_its_metrics_and_calls_that_fail_open_are_no
     // A rate needs a counter that moves between two scrapes.
     let workflow_pod = recording("hooks-0.8.1-workflow");
     prometheus.wait_for_data("podtailor_leader == 1").await;
+    prometheus
+        .wait_for_data("podtailor_job_wait_seconds_count")
+        .await;
+    let second = Runner::named("second").create(&cluster).await;
+    eventually("the second job is recorded", async || {
+        let records = observer.records().await;
+        (records.len() == 2).then_some(()).ok_or(records)
+    })
+    .await;
+    second.finish().await;
     cluster.try_create(&workflow_pod).await.unwrap_err();
     for query in of_podtailor {
         prometheus.wait_for_data(query).await;

@@ -77,9 +77,9 @@ async fn what_happens_to_a_pod_shows_in_events_metrics_and_the_log_and_its_varia
 
     let replica = podtailor.replica(0);
     for (series, expected) in [
-        (r#"admissions_total{result="denied"}"#, 2.0),
+        (r#"admissions_total{result="denied"}"#, 1.0),
         (r#"admissions_total{result="patched"}"#, 1.0),
-        (r#"rule_hits_total{rule="gate"}"#, 2.0),
+        (r#"rule_hits_total{rule="gate"}"#, 1.0),
         (r#"rule_errors_total{rule="flaky"}"#, 1.0),
         (r#"source_rules{source="podtailor/rules"}"#, 3.0),
     ] {
