@@ -103,10 +103,6 @@ async fn all_that_the_first_release_stored_still_opens() {
     let secret = cluster.get("Secret", NAMESPACE, "podtailor-tls").await;
     assert_eq!(secret["data"], find("Secret", NAMESPACE)["data"]);
 
-    // The ConfigMap `broken` does not load, so only its stored text can give this label.
-    let admitted = cluster.try_dry_run(&recording(HOOKS)).await.unwrap();
-    assert_eq!(admitted.object["metadata"]["labels"]["from"], "last-good");
-
     let claim = identify(find(CLAIM, RUNNER_NAMESPACE))[2];
     until("the claim of the job that ended during the upgrade is free", async || {
         cluster.get(CLAIM, RUNNER_NAMESPACE, claim).await["metadata"]["annotations"]["podtailor.dev/holder"].is_null()
@@ -117,6 +113,8 @@ async fn all_that_the_first_release_stored_still_opens() {
         .create(&cluster)
         .await;
     let admitted = runner.try_dry_run(&runner.recording(HOOKS)).await.unwrap();
+    // The ConfigMap `broken` does not load, so only its stored text can give this label.
+    assert_eq!(admitted.object["metadata"]["labels"]["from"], "last-good");
     // A pull request may have written to the claim, so it stays in the pool and is never lent again.
     assert!(
         admitted.warnings.join("\n").contains("no free claim")
