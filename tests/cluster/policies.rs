@@ -34,7 +34,7 @@ async fn stored(cluster: &Cluster, pod: &Value) -> Result<String, String> {
         .as_object()
         .cloned()
         .unwrap_or_default();
-    annotations.remove("podtailor.dev/rules");
+    annotations.retain(|key, _| !key.starts_with("podtailor.dev/"));
     let metadata = &object["metadata"];
     let text = format!(
         "{:#}\n",

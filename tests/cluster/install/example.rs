@@ -32,6 +32,7 @@ async fn each_team_gets_its_own_rules_and_every_feature() {
         cluster.add_runner_namespace(team).await;
         let runner = Runner::named("runner")
             .namespace(team)
+            .unscheduled()
             .create(&cluster)
             .await;
         let equipped = runner.pod["spec"].to_string();
