@@ -30,12 +30,8 @@ async fn each_team_gets_its_own_rules_and_every_feature() {
         ("team-ml", "shared-memory", "1Gi"),
     ] {
         cluster.add_runner_namespace(team).await;
-        let runner = Runner::named("runner")
-            .namespace(team)
-            .unscheduled()
-            .create(&cluster)
-            .await;
-        let equipped = runner.pod["spec"].to_string();
+        let new = Runner::named("new").namespace(team).unscheduled();
+        let equipped = new.create(&cluster).await.pod["spec"].to_string();
         for part in [
             "schedulingGates",
             "ACTIONS_RUNNER_HOOK_JOB_STARTED",
@@ -43,6 +39,10 @@ async fn each_team_gets_its_own_rules_and_every_feature() {
         ] {
             assert!(equipped.contains(part), "{part}: {equipped}");
         }
+        let runner = Runner::named("placed")
+            .namespace(team)
+            .create(&cluster)
+            .await;
         let pod = runner
             .create(&runner.recording("hooks-0.8.1-workflow"))
             .await;
