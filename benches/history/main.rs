@@ -106,7 +106,6 @@ async fn main() {
 
     queries::multiply(&database, records);
     queries::measure(&program, &database, records).await;
-    measure_webhook(program.clone(), &cluster, &podtailor, &runner, running * 4).await;
 
     let observer = Observer::start(&cluster, &command, &database).await;
     start_jobs(&cluster, running).await;
@@ -132,6 +131,9 @@ async fn main() {
         peak_memory(&observer, running).await,
         "at most 100 MiB",
     );
+
+    // Last, since it takes over the registration.
+    measure_webhook(program.clone(), &cluster, &podtailor, &runner, running * 4).await;
 }
 
 fn row(label: &str, figure: impl Display, against: impl Display) {
